@@ -1,0 +1,95 @@
+//! Commands and file changes: what is asked for, and what is known afterwards.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Span, is_default};
+
+/// A command for a keeper to run with `sh -c`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    pub command: String,
+    pub workdir: PathBuf,
+    pub timeout: Option<Span>,
+    /// Standard input; without it, `/dev/null`.
+    pub input: Option<String>,
+    /// Whether standard output is wanted whole and apart, as an answer.
+    pub wants_stdout: bool,
+}
+
+/// How a command ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    TimedOut,
+    /// Ended on request: a pause, a cancel or a budget.
+    Stopped,
+    /// Provably never began, for this cause.
+    NotStarted(String),
+    /// It began, and its keeper died without recording an end.
+    Unknown,
+}
+
+/// What a command left.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finished {
+    pub exit: Exit,
+    /// Both streams, from the start and the end, within [`MAX_RESULT_BYTES`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub output: String,
+    /// The whole standard output, if it was wanted and is within [`MAX_KEPT_BYTES`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stdout: Option<String>,
+    pub duration_ms: Span,
+}
+
+/// The most that a model is given of one call, with room to spare for a line about the exit.
+pub const MAX_RESULT_BYTES: usize = 32 * 1024 - 512;
+/// The most that is kept of one command's output.
+pub const MAX_KEPT_BYTES: usize = 16 << 20;
+
+/// What a command's folder shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trace {
+    /// An exit status is recorded.
+    Exited,
+    /// No status yet, and the keeper holds its lock.
+    KeeperAlive,
+    /// No keeper marked the command as started.
+    Unmarked,
+    /// Marked as started, with neither a status nor a keeper.
+    Abandoned,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReadFile {
+    pub path: PathBuf,
+    /// The first line to give, counted from 1.
+    pub offset: Option<u64>,
+    pub limit: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FileChange {
+    Write { path: PathBuf, content: String },
+    Edit { path: PathBuf, old: String, new: String },
+}
+
+impl FileChange {
+    pub fn path(&self) -> &std::path::Path {
+        let (Self::Write { path, .. } | Self::Edit { path, .. }) = self;
+        path
+    }
+}
+
+/// A file's content before and after a change. Logged first, it makes the change safe to repeat.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guard {
+    /// `None` if there was no file.
+    pub before: Option<Digest>,
+    pub after: Digest,
+}

@@ -1,0 +1,161 @@
+//! What is asked of a model and what comes back, in no provider's terms.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Span, is_default};
+
+/// One model at one address. The key is not here: it never enters the log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ModelSpec {
+    /// A provider's name, such as `anthropic` or `ollama`.
+    pub provider: String,
+    pub base_url: String,
+    pub model: String,
+}
+
+/// A tool as the model is told of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    /// A JSON Schema.
+    pub parameters: Value,
+}
+
+/// One item of the conversation. The results of a reply's calls follow it at once, in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    User(String),
+    Assistant(Vec<Part>),
+    ToolResult { text: String, is_error: bool },
+}
+
+/// A piece of a reply. `extra` and `Opaque` hold what only the model that wrote them accepts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Text {
+        text: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        extra: Option<Value>,
+    },
+    Call(ToolCall),
+    Opaque(Value),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    /// As the model gave it: it may be empty, repeat, or look like a path.
+    pub id: String,
+    pub name: String,
+    /// As the model gave them: they may not be JSON.
+    pub arguments: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub extra: Option<Value>,
+}
+
+/// A whole reply, from a stream that ended properly.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub parts: Vec<Part>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stop: Stop,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Usage,
+}
+
+impl Part {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::Text { text: text.into(), extra: None }
+    }
+}
+
+/// The text parts, joined.
+pub fn text_of(parts: &[Part]) -> String {
+    let texts = parts.iter().filter_map(|part| match part {
+        Part::Text { text, .. } => Some(text.as_str()),
+        _ => None,
+    });
+    texts.collect()
+}
+
+pub fn calls_of(parts: &[Part]) -> impl Iterator<Item = &ToolCall> {
+    parts.iter().filter_map(|part| match part {
+        Part::Call(call) => Some(call),
+        _ => None,
+    })
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    /// The model finished, with or without calls.
+    #[default]
+    Finished,
+    /// The token limit cut the reply off.
+    Length,
+    /// The model or a filter declined.
+    Refused,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// The whole prompt, cached tokens included.
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_read_tokens: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write_tokens: u64,
+    /// In US dollars, where the provider reports it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cost: Option<f64>,
+}
+
+/// Everything that one request holds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ModelRequest {
+    pub model: ModelSpec,
+    pub system: Arc<str>,
+    /// Empty when the model must answer in text.
+    pub tools: Arc<[ToolSpec]>,
+    pub entries: Vec<Arc<Entry>>,
+    pub effort: Option<String>,
+    pub max_output_tokens: Option<u64>,
+    /// The silence after which the request counts as failed.
+    pub stream_timeout: Span,
+}
+
+/// Why a request gave no reply.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fault {
+    pub class: FaultClass,
+    pub cause: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_after: Option<Span>,
+}
+
+/// What can be done about a fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FaultClass {
+    /// No connection was made. Retry, unless the server has never been reached.
+    Unreachable,
+    /// A rate limit, an overload, a cut, stalled or empty stream. Retry.
+    Passing,
+    /// Out of credit. Fall back, or block.
+    Quota,
+    /// A key, a certificate, an unknown model, a bad setting. Block.
+    NeedsPerson,
+    /// The context is full. Compact.
+    Overflow,
+    /// The server refuses reasoning parts from earlier replies. Leave them out and retry.
+    StaleReasoning,
+    /// This message can never work. Fail it alone.
+    Hopeless,
+}
