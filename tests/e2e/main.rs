@@ -1,0 +1,1 @@
+//! End-to-end tests of the binary: a module for each verb or topic, in one program so that it links once.

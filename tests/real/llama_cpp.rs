@@ -1,0 +1,105 @@
+//! llama.cpp's server with a small real model, on both protocols that it speaks.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+use basis_tasks_tests::*;
+
+use crate::component;
+
+const CONTEXT_TOKENS: &str = "2048";
+const QUESTION: &str = "What is the capital of France? Answer in one sentence.";
+/// The model is too small to follow the usual prompt, which is about tools.
+const SYSTEM_PROMPT: [&str; 2] = ["--system-prompt", "You are a helpful assistant."];
+
+macro_rules! on_both_protocols {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn chat() {
+                super::$test(super::Protocol::Chat);
+            }
+            #[test]
+            fn anthropic() {
+                super::$test(super::Protocol::Anthropic);
+            }
+        }
+    )+};
+}
+
+on_both_protocols!(
+    a_question_is_answered,
+    an_agent_killed_mid_stream_still_answers_once,
+    a_message_too_large_for_the_context_fails_alone,
+);
+
+fn a_question_is_answered(protocol: Protocol) {
+    let (machine, _server) = serve(protocol);
+
+    let task = machine.spawn_with(QUESTION, &SYSTEM_PROMPT);
+
+    task.wait().assert_has("Paris");
+    let usage = &task.status()["usage"];
+    assert!(usage["input_tokens"].as_u64() > Some(0) && usage["output_tokens"].as_u64() > Some(0), "{usage}");
+}
+
+fn an_agent_killed_mid_stream_still_answers_once(protocol: Protocol) {
+    let (machine, server) = serve(protocol);
+    let relay = Relay::to(server.address);
+    let task = machine.spawn_with(QUESTION, &[&SYSTEM_PROMPT[..], &["--base-url", &relay.url()]].concat());
+    relay.until_holding();
+
+    task.crash();
+    assert_eq!(task.recovery_plan(), ["rerun_prompt"]);
+    let answer = task.wait();
+
+    answer.assert_has("Paris");
+    assert_eq!(task.recoveries(), ["rerun_prompt"]);
+    assert_eq!(task.reply("prompt.md"), answer);
+    assert_eq!(std::fs::read_dir(task.path("outbox")).unwrap().count(), 1);
+}
+
+fn a_message_too_large_for_the_context_fails_alone(protocol: Protocol) {
+    let (machine, _server) = serve(protocol);
+    let task = machine.spawn_with(QUESTION, &SYSTEM_PROMPT);
+    task.wait();
+
+    task.drop_file("huge.txt", "All work and no play. ".repeat(2000));
+
+    task.reply("huge.error").assert_mentions("context");
+    task.ask("What is the capital of Italy? Answer in one sentence.").assert_has("Rome");
+}
+
+struct Server {
+    address: SocketAddr,
+    _process: Running,
+}
+
+/// A machine whose provider is a fresh server.
+fn serve(protocol: Protocol) -> (Machine, Server) {
+    let mut machine = Machine::speaking(protocol);
+    let address = ClosedPort::reserve().address();
+    let process = machine
+        .command(component("llama-cpp").join("bin/llama-server"))
+        .arg("--model")
+        .arg(component("small-model").join("model.gguf"))
+        .args(&["--host", "127.0.0.1", "--port", &address.port().to_string(), "--jinja"])
+        .args(&["--ctx-size", CONTEXT_TOKENS, "--parallel", "1", "--threads", "1"])
+        .args(&["--n-predict", "200", "--temp", "0"])
+        .start();
+    until("the server has loaded the model", || {
+        assert!(process::is_alive(process.pid()), "the server ended:\n{}", process.printed());
+        process.printed().contains("listening") && is_healthy(address).unwrap_or(false)
+    });
+    machine.set_env("BASIS_TASKS_BASE_URL", format!("http://{address}"));
+    machine.unset_env("BASIS_TASKS_API_KEY");
+    (machine, Server { address, _process: process })
+}
+
+fn is_healthy(address: SocketAddr) -> std::io::Result<bool> {
+    let mut stream = TcpStream::connect(address)?;
+    stream.write_all(b"GET /health HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")?;
+    let mut status = [0; 12];
+    stream.read_exact(&mut status)?;
+    Ok(status.ends_with(b"200"))
+}

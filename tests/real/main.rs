@@ -1,0 +1,14 @@
+//! Tests against real components. `scripts/test --real` installs them and runs this.
+
+mod llama_cpp;
+mod vendor_sdks;
+
+use std::path::PathBuf;
+
+/// The folder into which `scripts/real/NAME.sh` installed its component.
+fn component(name: &str) -> PathBuf {
+    let cache = std::env::var_os("BASIS_TASKS_REAL_DIR").expect("run these tests with `scripts/test --real`");
+    let folder = PathBuf::from(cache).join(name);
+    assert!(folder.is_dir(), "{name} is not installed: run `scripts/test --real`");
+    folder
+}
