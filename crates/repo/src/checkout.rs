@@ -1,0 +1,77 @@
+use std::path::{Path, PathBuf};
+
+use crate::git::{self, Call};
+use crate::{Commit, Error, Git, Identity, Result};
+
+/// A person's own working tree.
+#[derive(Clone)]
+pub struct Checkout {
+    git: Git,
+    root: PathBuf,
+    repository: PathBuf,
+}
+
+impl Checkout {
+    /// The checkout that holds `folder`.
+    pub fn find(git: &Git, folder: &Path) -> Result<Self> {
+        let ask = |what| match git.call(folder, &[], &["rev-parse", "--path-format=absolute", what]).bytes() {
+            Ok(line) => Ok(git::path(line.strip_suffix(b"\n").unwrap_or(&line)).to_owned()),
+            Err(Error::Failed { detail, .. }) => {
+                Err(Error::NotARepository { folder: folder.to_owned(), detail })
+            }
+            Err(error) => Err(error),
+        };
+        Ok(Self { git: git.clone(), root: ask("--show-toplevel")?, repository: ask("--git-common-dir")? })
+    }
+
+    /// The top folder of the working tree.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The `.git` folder that all worktrees of the repository share.
+    pub fn repository(&self) -> &Path {
+        &self.repository
+    }
+
+    pub fn head(&self) -> Result<Commit> {
+        let head = self.call(&["rev-parse", "--quiet", "--verify", "HEAD^{commit}"]).optional_line()?;
+        head.ok_or_else(|| Error::NoCommit(self.root.clone()))?.parse()
+    }
+
+    /// The current branch, if there is one.
+    pub fn branch(&self) -> Result<Option<String>> {
+        let name = self.call(&["symbolic-ref", "--quiet", "HEAD"]).optional_line()?;
+        Ok(name.and_then(|name| name.strip_prefix("refs/heads/").map(str::to_owned)))
+    }
+
+    /// The author that git would use here, with built-in values for what is not set.
+    pub fn identity(&self) -> Result<Identity> {
+        let lookup = |variable, key| -> Result<Option<String>> {
+            let value = match self.git.variable(variable) {
+                Some(value) => Some(value.to_owned()),
+                None => self.call(&["config", "--get", key]).optional_line()?,
+            };
+            Ok(value.filter(|value| value.chars().any(char::is_alphanumeric)))
+        };
+        let built_in = Identity::default();
+        Ok(Identity {
+            name: lookup("GIT_AUTHOR_NAME", "user.name")?.unwrap_or(built_in.name),
+            email: lookup("GIT_AUTHOR_EMAIL", "user.email")?.unwrap_or(built_in.email),
+        })
+    }
+
+    /// The files that are changed, staged or new, from the top folder.
+    pub fn uncommitted(&self) -> Result<Vec<PathBuf>> {
+        let status =
+            self.call(&["status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"]).bytes()?;
+        Ok(git::fields(&status)
+            .filter_map(|entry| entry.get(3..))
+            .map(|name| git::path(name).to_owned())
+            .collect())
+    }
+
+    pub(crate) fn call(&self, args: &[&str]) -> Call {
+        self.git.call(&self.root, &[], args)
+    }
+}

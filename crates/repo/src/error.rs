@@ -1,0 +1,72 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The result of a call into git.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why git could not do what was asked. [`Error::hint`] has the next step.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("cannot run git: {0}")]
+    NoGit(io::Error),
+    #[error("{} is not in a git repository with a working tree: {detail}", .folder.display())]
+    NotARepository { folder: PathBuf, detail: String },
+    #[error("the git repository at {} has no commit yet", .0.display())]
+    NoCommit(PathBuf),
+    #[error("the worktree {} is missing", .0.display())]
+    WorktreeMissing(PathBuf),
+    #[error("the git repository {} is gone, or no longer knows the worktree {}", .repository.display(), .worktree.display())]
+    Unlinked { repository: PathBuf, worktree: PathBuf },
+    #[error("the snapshot {0} is not in the git repository")]
+    UnknownCommit(String),
+    #[error("{} is not a checkout of the task's repository, {}", .checkout.display(), .repository.display())]
+    OtherRepository { checkout: PathBuf, repository: PathBuf },
+    #[error("{} is the task's own worktree", .0.display())]
+    OwnWorktree(PathBuf),
+    #[error("{} is on no branch", .0.display())]
+    Detached(PathBuf),
+    #[error("the merge has conflicts in {}; nothing was changed", .0.join(", "))]
+    Conflict(Vec<String>),
+    #[error("the merge would overwrite uncommitted changes in {}; nothing was changed", .0.join(", "))]
+    InTheWay(Vec<String>),
+    #[error("`git {verb}` failed: {detail}")]
+    Failed { verb: String, detail: String },
+    #[error("{}: {source}", .path.display())]
+    Io { path: PathBuf, source: io::Error },
+}
+
+impl Error {
+    /// What a person can do about it.
+    pub fn hint(&self) -> &'static str {
+        match self {
+            Self::NoGit(_) => "install git 2.38 or later, and put it on PATH",
+            Self::NotARepository { .. } => "run this in a git repository, or name one with `-C DIR`",
+            Self::NoCommit(_) => "make one first, as with `git commit --allow-empty -m start`",
+            Self::WorktreeMissing(_) => "`basis-tasks rewind` to the last checkpoint brings it back",
+            Self::Unlinked { .. } => "put the repository back, and run `git worktree repair` in the worktree",
+            Self::UnknownCommit(_) => "its ref under refs/basis-tasks was removed; choose another checkpoint",
+            Self::OtherRepository { .. } | Self::OwnWorktree(_) => {
+                "run this in the checkout that is to get the work"
+            }
+            Self::Detached(_) => "switch to the branch that is to get the work",
+            Self::Conflict(_) => {
+                "ask the task to merge your branch and settle the conflicts, then merge again"
+            }
+            Self::InTheWay(_) => "commit, stash or move those files, then merge again",
+            Self::Failed { .. } | Self::Io { .. } => "mend the cause, then try again",
+        }
+    }
+
+    pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io { path: path.to_owned(), source }
+    }
+}
+
+/// The outcome of a removal, for which a path that was gone already is as good.
+pub(crate) fn removed(path: &Path, outcome: io::Result<()>) -> Result<()> {
+    match outcome {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::io(path)(error)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,181 @@
+//! Runs the `git` program so that hooks, settings and `GIT_*` variables cannot change the outcome.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+use std::sync::Arc;
+
+use crate::{Commit, Error, Result};
+
+/// The `GIT_*` variables that say where git and its configuration are. The others redirect its work.
+const KEPT_VARIABLES: [&str; 5] = [
+    "GIT_CEILING_DIRECTORIES",
+    "GIT_CONFIG_GLOBAL",
+    "GIT_CONFIG_NOSYSTEM",
+    "GIT_CONFIG_SYSTEM",
+    "GIT_EXEC_PATH",
+];
+
+/// The rest of the configuration stays in force: ignore rules, filters and trusted folders are the user's to set.
+const SETTINGS: [&str; 9] = [
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.safecrlf=false",
+    "core.fsync=committed",
+    "core.fsyncMethod=batch",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "submodule.recurse=false",
+    "worktree.useRelativePaths=false",
+];
+
+/// The `git` program, as found and configured in one environment.
+#[derive(Clone)]
+pub struct Git {
+    environment: Arc<[(OsString, OsString)]>,
+}
+
+impl Git {
+    pub fn new(environment: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>) -> Self {
+        Self {
+            environment: environment.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+        }
+    }
+
+    /// Git in this process's environment.
+    pub fn inherited() -> Self {
+        Self::new(std::env::vars_os())
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.iter().rfind(|(key, _)| key == name)?.1.to_str()
+    }
+
+    /// A call of git in `folder`, with `settings` on top of the usual ones.
+    pub(crate) fn call(&self, folder: &Path, settings: &[&str], args: &[&str]) -> Call {
+        let mut command = Command::new("git");
+        let kept = self.environment.iter().filter(|(name, _)| {
+            !name.as_bytes().starts_with(b"GIT_") || KEPT_VARIABLES.iter().any(|kept| name == kept)
+        });
+        command.env_clear().envs(kept.cloned()).envs([
+            ("LC_ALL", "C"),
+            ("GIT_OPTIONAL_LOCKS", "0"),
+            ("GIT_TERMINAL_PROMPT", "0"),
+        ]);
+        command.arg("-C").arg(folder);
+        for setting in SETTINGS.iter().chain(settings) {
+            command.args(["-c", setting]);
+        }
+        // In a group of its own, git finishes its step when Ctrl+C or a kill ends its caller.
+        command.args(args).process_group(0).stdin(Stdio::null());
+        Call { command, verb: args.first().copied().unwrap_or_default().to_owned(), input: None }
+    }
+}
+
+/// A kernel lock on a folder.
+pub(crate) struct Lock(File);
+
+impl Lock {
+    /// Waits without a bound: the holder is a live process in the middle of one git operation.
+    pub fn on(folder: &Path) -> Result<Self> {
+        let file = File::open(folder).map_err(Error::io(folder))?;
+        file.lock().map_err(Error::io(folder))?;
+        Ok(Self(file))
+    }
+}
+
+/// One run of git, not yet started.
+pub(crate) struct Call {
+    command: Command,
+    verb: String,
+    input: Option<Vec<u8>>,
+}
+
+impl Call {
+    pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
+        self.command.arg(arg);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn input(mut self, input: impl Into<Vec<u8>>) -> Self {
+        self.input = Some(input.into());
+        self
+    }
+
+    /// Git gets the lock as its unused standard input, so that a git which outlives us still holds it.
+    pub fn holding(mut self, lock: &Lock) -> Self {
+        if let Ok(copy) = lock.0.try_clone() {
+            self.command.stdin(copy);
+        }
+        self
+    }
+
+    /// The output of a call that answers with its exit status: 0, or 1.
+    pub fn verdict(self) -> Result<Output> {
+        self.finish(|code| matches!(code, 0 | 1))
+    }
+
+    pub fn bytes(self) -> Result<Vec<u8>> {
+        Ok(self.finish(|code| code == 0)?.stdout)
+    }
+
+    pub fn run(self) -> Result<()> {
+        self.bytes().map(drop)
+    }
+
+    pub fn line(self) -> Result<String> {
+        Ok(text(&self.bytes()?))
+    }
+
+    /// The line that git prints, or `None` when it answers "no such thing".
+    pub fn optional_line(self) -> Result<Option<String>> {
+        let output = self.verdict()?;
+        Ok(output.status.success().then(|| text(&output.stdout)))
+    }
+
+    pub fn commit(self) -> Result<Commit> {
+        self.line()?.parse()
+    }
+
+    fn finish(mut self, expected: impl Fn(i32) -> bool) -> Result<Output> {
+        if self.input.is_some() {
+            self.command.stdin(Stdio::piped());
+        }
+        let mut child =
+            self.command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(Error::NoGit)?;
+        let output = std::thread::scope(|scope| {
+            if let (Some(mut pipe), Some(input)) = (child.stdin.take(), &self.input) {
+                // A git that stops reading says why in its exit status.
+                scope.spawn(move || pipe.write_all(input));
+            }
+            child.wait_with_output().map_err(Error::NoGit)
+        })?;
+        if output.status.code().is_some_and(expected) {
+            return Ok(output);
+        }
+        let detail = if output.stderr.is_empty() { output.status.to_string() } else { text(&output.stderr) };
+        Err(Error::Failed { verb: self.verb, detail })
+    }
+}
+
+pub(crate) fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_end().to_owned()
+}
+
+/// The fields of output that was asked for with `-z`.
+pub(crate) fn fields(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    bytes.split(|byte| *byte == 0).filter(|field| !field.is_empty())
+}
+
+pub(crate) fn path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
