@@ -1,0 +1,357 @@
+//! Takes one prompt through an agent.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use agent_client_protocol::v1::schema::{
+    CancelNotification, PermissionOption, PermissionOptionKind, PromptRequest, PromptResponse,
+    RequestPermissionOutcome, RequestPermissionRequest, RequestPermissionResponse, SelectedPermissionOutcome,
+    SessionId, SessionNotification, SessionUpdate, StopReason,
+};
+use agent_client_protocol::v1::{ConnectionTo, Responder};
+use agent_client_protocol::{
+    Agent, Client, Error, ErrorCode, UntypedMessage, is_incoming_transport_closed, on_receive_notification,
+    on_receive_request,
+};
+use basis_tasks_core::{Errand, PromptEnd, Report, Span, Stop, Usage};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::program::Program;
+use crate::session::{self, Replay};
+use crate::spool::{Spool, Urgency, Verdict};
+use crate::transcript::Transcript;
+
+/// How often the spool is looked at for verdicts and requests to stop.
+const TICK: Duration = Duration::from_millis(100);
+/// The least time to start in. An agent that `npx` must first fetch says nothing for long.
+const STARTING: Span = Span::from_secs(60);
+/// The time to confirm a cancel in.
+const CANCELLING: Duration = Duration::from_secs(2);
+/// The time for which a dead agent's pipe is still read.
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
+const QUEUED_MESSAGES: usize = 16;
+
+/// Runs the errand in the current directory, with `env` added to the agent's environment.
+///
+/// How it went is the spool's last report. An error means that the spool cannot be written.
+pub async fn run(errand: &Errand, env: &BTreeMap<String, String>, spool: &Spool) -> io::Result<()> {
+    let transcript = Transcript::new(errand, spool.writer()?);
+    let (sender, messages) = mpsc::channel(QUEUED_MESSAGES);
+    let mut bridge = Bridge {
+        errand,
+        spool,
+        transcript,
+        messages,
+        waiting: Vec::new(),
+        replay: Replay::default(),
+        session: None,
+        last_heard: Instant::now(),
+        cancelled_at: None,
+    };
+    let end = bridge.run(env, sender).await;
+    bridge.finish(end)
+}
+
+enum Message {
+    Update(SessionUpdate),
+    Permission(RequestPermissionRequest, Responder<RequestPermissionResponse>),
+}
+
+struct Question {
+    call: u32,
+    options: Vec<PermissionOption>,
+    responder: Responder<RequestPermissionResponse>,
+}
+
+/// Why a prompt got no response.
+enum Halt {
+    Stopped,
+    Gone,
+    Silent(Span),
+    Refused(Error),
+    Io(io::Error),
+}
+
+impl From<io::Error> for Halt {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        if is_incoming_transport_closed(&error) { Self::Gone } else { Self::Refused(error) }
+    }
+}
+
+struct Bridge<'a> {
+    errand: &'a Errand,
+    spool: &'a Spool,
+    transcript: Transcript<'a>,
+    messages: mpsc::Receiver<Message>,
+    waiting: Vec<Question>,
+    replay: Replay,
+    /// Set once the prompt goes out. Updates before that are history.
+    session: Option<SessionId>,
+    last_heard: Instant,
+    cancelled_at: Option<Instant>,
+}
+
+impl Bridge<'_> {
+    async fn run(&mut self, env: &BTreeMap<String, String>, sender: mpsc::Sender<Message>) -> PromptEnd {
+        let (mut program, transport) = match Program::start(self.errand, env) {
+            Ok(started) => started,
+            Err(error) => {
+                let program = self.errand.agent.command.first().map_or("", String::as_str);
+                return PromptEnd::NeedsPerson(format!("`{program}` cannot be started: {error}"));
+            }
+        };
+        let updates = sender.clone();
+        let mut result = Err(Halt::Gone);
+        let connection = Client
+            .v1()
+            .on_receive_notification(
+                async move |notification: SessionNotification, _| {
+                    let message = Message::Update(notification.update);
+                    updates.send(message).await.map_err(|_| Error::internal_error())
+                },
+                on_receive_notification!(),
+            )
+            .on_receive_request(
+                async move |request: RequestPermissionRequest, responder, _| {
+                    let message = Message::Permission(request, responder);
+                    sender.send(message).await.map_err(|_| Error::internal_error())
+                },
+                on_receive_request!(),
+            )
+            // Some agents ask for files or terminals although we offer neither.
+            .on_receive_request(
+                async |_: UntypedMessage, responder: Responder, _| {
+                    responder.respond_with_error(Error::method_not_found())
+                },
+                on_receive_request!(),
+            )
+            .connect_with(transport, async |agent: ConnectionTo<Agent>| {
+                result = self.converse(&agent, &mut program).await;
+                self.messages.close();
+                Ok(())
+            })
+            .await;
+        if let (Err(error), Err(Halt::Gone)) = (connection, &result) {
+            result = Err(error.into());
+        }
+        let exit = program.leave().await;
+        self.end_of(result, exit, &program.last_words())
+    }
+
+    async fn converse(
+        &mut self,
+        agent: &ConnectionTo<Agent>,
+        program: &mut Program,
+    ) -> Result<StopReason, Halt> {
+        let (errand, workdir) = (self.errand, std::env::current_dir()?);
+        let session = self.attend(agent, program, session::open(agent, errand, &workdir)).await?;
+        if self.spool.stop_request().is_some() {
+            return Err(Halt::Stopped);
+        }
+        let text = self.replay.choose(&session, &errand.prompt);
+        self.transcript.writer.report(Report::Opened { session: session.id.to_string() })?;
+        self.transcript.writer.sync()?;
+        self.session = Some(session.id.clone());
+        let prompt = agent.send_request(PromptRequest::new(session.id, vec![text.to_owned().into()]));
+        let response = self.attend(agent, program, prompt.block_task()).await?;
+        if let Some(usage) = usage_of(&response) {
+            self.transcript.writer.report(Report::Used(usage))?;
+        }
+        Ok(response.stop_reason)
+    }
+
+    /// Serves the agent until `response` comes, and has handled all that came before it.
+    async fn attend<T>(
+        &mut self,
+        agent: &ConnectionTo<Agent>,
+        program: &mut Program,
+        response: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Halt> {
+        let mut response = pin!(response);
+        let mut death = pin!(async {
+            program.exited().await;
+            sleep(LAST_OUTPUT).await;
+        });
+        let mut next_look = Instant::now() + TICK;
+        self.last_heard = Instant::now();
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(next_look) => {
+                    self.look(agent)?;
+                    next_look = Instant::now() + TICK;
+                }
+                Some(message) = self.messages.recv() => self.hear(agent, message)?,
+                response = &mut response => {
+                    while let Ok(message) = self.messages.try_recv() {
+                        self.hear(agent, message)?;
+                    }
+                    return Ok(response?);
+                }
+                () = &mut death => return Err(Halt::Gone),
+            }
+        }
+    }
+
+    fn hear(&mut self, agent: &ConnectionTo<Agent>, message: Message) -> Result<(), Halt> {
+        self.last_heard = Instant::now();
+        match message {
+            Message::Update(update) if self.session.is_none() => self.replay.hear(&update),
+            Message::Update(update) => self.transcript.update(update)?,
+            Message::Permission(_, responder) if self.session.is_none() => respond(responder, None),
+            Message::Permission(request, responder) => {
+                let (call, verdict) = self.transcript.ask(request.tool_call)?;
+                let question = Question { call, options: request.options, responder };
+                match verdict {
+                    Some(Verdict::Allow) if self.stop_request().is_none() => self.allow(question)?,
+                    Some(Verdict::Reject) => self.reject(question, "The task's rules deny this tool.")?,
+                    _ => self.waiting.push(question),
+                }
+            }
+        }
+        if self.transcript.unasked.is_some() {
+            self.cancel(agent)?;
+        }
+        Ok(())
+    }
+
+    fn look(&mut self, agent: &ConnectionTo<Agent>) -> Result<(), Halt> {
+        let stop = self.stop_request();
+        for question in std::mem::take(&mut self.waiting) {
+            // Waiting for a person is not the agent's silence.
+            self.last_heard = Instant::now();
+            match self.spool.verdict(question.call) {
+                Some(Verdict::Allow) if stop.is_none() => self.allow(question)?,
+                Some(Verdict::Reject) => self.reject(question, "A person denied this call.")?,
+                _ => self.waiting.push(question),
+            }
+        }
+        let is_in_call = self.transcript.has_running_call();
+        if stop == Some(Urgency::Now) || (stop.is_some() && !is_in_call) {
+            self.cancel(agent)?;
+        }
+        let limit = match self.session {
+            None => self.errand.silence.max(STARTING),
+            Some(_) if is_in_call => self.errand.silence_in_call,
+            Some(_) => self.errand.silence,
+        };
+        match self.cancelled_at {
+            Some(time) if time.elapsed() > CANCELLING => Err(Halt::Stopped),
+            None if self.last_heard.elapsed() > limit.into() => Err(Halt::Silent(limit)),
+            _ => Ok(()),
+        }
+    }
+
+    fn stop_request(&self) -> Option<Urgency> {
+        self.cancelled_at.map(|_| Urgency::Now).or_else(|| self.spool.stop_request())
+    }
+
+    fn cancel(&mut self, agent: &ConnectionTo<Agent>) -> Result<(), Halt> {
+        let session = self.session.clone().ok_or(Halt::Stopped)?;
+        if self.cancelled_at.is_none() {
+            self.cancelled_at = Some(Instant::now());
+            agent.send_notification(CancelNotification::new(session))?;
+        }
+        Ok(self.withdraw_questions()?)
+    }
+
+    fn withdraw_questions(&mut self) -> io::Result<()> {
+        for question in std::mem::take(&mut self.waiting) {
+            self.transcript.refuse(question.call, "The turn was interrupted before this call began.")?;
+            respond(question.responder, None);
+        }
+        Ok(())
+    }
+
+    fn allow(&mut self, question: Question) -> io::Result<()> {
+        let find = |kind| question.options.iter().find(|option| option.kind == kind);
+        // A standing permission would let later calls pass a person unseen.
+        let is_unguarded = self.errand.ask_before.is_empty() && self.errand.deny.is_empty();
+        let standing = find(PermissionOptionKind::AllowAlways).filter(|_| is_unguarded);
+        let Some(option) = find(PermissionOptionKind::AllowOnce).or(standing) else {
+            return self.reject(question, "The agent offered no way to allow this call alone.");
+        };
+        self.transcript.allow(question.call)?;
+        respond(question.responder, Some(option));
+        Ok(())
+    }
+
+    fn reject(&mut self, question: Question, why: &str) -> io::Result<()> {
+        self.transcript.refuse(question.call, why)?;
+        let option = question.options.iter().find(|option| option.kind == PermissionOptionKind::RejectOnce);
+        respond(question.responder, option);
+        Ok(())
+    }
+
+    fn end_of(&self, result: Result<StopReason, Halt>, exit: Option<String>, last_words: &str) -> PromptEnd {
+        let name = &self.errand.agent.name;
+        let lost = |what: String| match last_words {
+            "" => PromptEnd::Lost(format!("{name} {what}")),
+            _ => PromptEnd::Lost(format!("{name} {what}. Its last output: {last_words}")),
+        };
+        if let Some(tool) = &self.transcript.unasked {
+            return PromptEnd::NeedsPerson(format!(
+                "{name} used {tool} without asking, so --ask-before and --deny cannot hold it back. \
+                 Set {name} to ask for permission"
+            ));
+        }
+        match result {
+            Ok(StopReason::EndTurn) if self.cancelled_at.is_none() => PromptEnd::Answered(Stop::Finished),
+            _ if self.cancelled_at.is_some() => PromptEnd::Interrupted,
+            Err(Halt::Stopped) => PromptEnd::Interrupted,
+            Ok(StopReason::MaxTokens | StopReason::MaxTurnRequests) => PromptEnd::Answered(Stop::Length),
+            Ok(StopReason::Refusal) => PromptEnd::Answered(Stop::Refused),
+            Ok(_) => lost("broke off its turn unasked".into()),
+            Err(Halt::Gone) => lost(format!(
+                "left without ending its turn ({})",
+                exit.as_deref().unwrap_or("closed its output")
+            )),
+            Err(Halt::Silent(limit)) => lost(format!("was silent for {limit} without ending its turn")),
+            Err(Halt::Refused(error)) if error.code == ErrorCode::AUTH_REQUIRED => PromptEnd::NeedsPerson(
+                format!("{name} wants a login: {error}. Run it once by hand to log in"),
+            ),
+            Err(Halt::Refused(error)) => lost(format!("reported an error: {error}")),
+            Err(Halt::Io(error)) => lost(format!("was stopped: {error}")),
+        }
+    }
+
+    fn finish(mut self, end: PromptEnd) -> io::Result<()> {
+        self.withdraw_questions()?;
+        // Half a reply is no reply.
+        if matches!(end, PromptEnd::Answered(_)) {
+            self.transcript.finish_text()?;
+        } else {
+            self.transcript.finish_calls()?;
+        }
+        self.transcript.writer.report(Report::Ended(end))?;
+        self.transcript.writer.sync()
+    }
+}
+
+fn respond(responder: Responder<RequestPermissionResponse>, option: Option<&PermissionOption>) {
+    let outcome = option.map_or(RequestPermissionOutcome::Cancelled, |option| {
+        RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id.clone()))
+    });
+    // This fails only if the agent is gone, which the prompt's response tells.
+    let _ = responder.respond(RequestPermissionResponse::new(outcome));
+}
+
+fn usage_of(response: &PromptResponse) -> Option<Usage> {
+    let usage = response.usage.as_ref()?;
+    Some(Usage {
+        input_tokens: usage.total_tokens.saturating_sub(usage.output_tokens).max(usage.input_tokens),
+        output_tokens: usage.output_tokens,
+        cache_read_tokens: usage.cached_read_tokens.unwrap_or(0),
+        cache_write_tokens: usage.cached_write_tokens.unwrap_or(0),
+        cost: None,
+    })
+}

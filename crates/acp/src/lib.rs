@@ -1,0 +1,17 @@
+//! The bridge to an agent that speaks the Agent Client Protocol.
+//!
+//! A bridge takes one prompt through the agent. It runs under a keeper, so it outlives whoever
+//! started it, and is reached only through the files of a [`Spool`]: it writes what it sees there,
+//! and finds there a person's verdicts and requests to stop.
+
+mod bridge;
+mod presets;
+mod program;
+mod session;
+mod spool;
+mod tool;
+mod transcript;
+
+pub use bridge::run;
+pub use presets::{preset, preset_names};
+pub use spool::{Line, Reader, Spool, Urgency, Verdict};

@@ -1,0 +1,109 @@
+//! The agent's process and its pipes.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use agent_client_protocol::{Client, ConnectTo, Lines};
+use basis_tasks_core::{Errand, MAX_KEPT_BYTES};
+use futures_util::{sink, stream};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
+
+use crate::presets::asking_variable;
+
+/// Room for the longest answer, escaped.
+const MAX_LINE_BYTES: u64 = 4 * MAX_KEPT_BYTES as u64;
+const LAST_WORDS_BYTES: usize = 1024;
+/// The time to save a conversation and leave, once standard input has closed.
+const LEAVING: Duration = Duration::from_secs(2);
+
+pub(crate) struct Program {
+    child: Child,
+    last_words: LastWords,
+}
+
+impl Program {
+    pub fn start(
+        errand: &Errand,
+        env: &BTreeMap<String, String>,
+    ) -> io::Result<(Self, impl ConnectTo<Client> + use<>)> {
+        let (program, args) = errand.agent.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let mut command = Command::new(program);
+        command.args(args).envs(env).envs(asking_variable(errand)).kill_on_drop(true);
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        };
+        let last_words = LastWords::default();
+        tokio::spawn(last_words.clone().drain(stderr));
+        let incoming = stream::try_unfold((BufReader::new(stdout), last_words.clone()), next_message);
+        let transport = Lines::new(Box::pin(sink::unfold(stdin, send_message)), Box::pin(incoming));
+        Ok((Self { child, last_words }, transport))
+    }
+
+    /// A child of the agent may hold its pipes open, so their end is no sign of its own.
+    pub async fn exited(&mut self) {
+        // A process that cannot be waited for is gone too.
+        let _ = self.child.wait().await;
+    }
+
+    /// Gives the agent a moment to leave, and tells how it did, if it did.
+    pub async fn leave(&mut self) -> Option<String> {
+        Some(timeout(LEAVING, self.child.wait()).await.ok()?.ok()?.to_string())
+    }
+
+    pub fn last_words(&self) -> String {
+        let bytes = self.last_words.0.lock().unwrap_or_else(PoisonError::into_inner);
+        String::from_utf8_lossy(&bytes).trim().to_owned()
+    }
+}
+
+async fn send_message(mut stdin: ChildStdin, message: String) -> io::Result<ChildStdin> {
+    // An agent that stopped reading is noticed by its exit or silence, after its output has been read.
+    let _ = stdin.write_all((message + "\n").as_bytes()).await;
+    Ok(stdin)
+}
+
+type Output = (BufReader<ChildStdout>, LastWords);
+
+async fn next_message((mut stdout, last_words): Output) -> io::Result<Option<(String, Output)>> {
+    loop {
+        let mut line = Vec::new();
+        match (&mut stdout).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? as u64 {
+            0 => return Ok(None),
+            MAX_LINE_BYTES => return Err(io::Error::other("a message is longer than 64 MiB")),
+            _ if line.trim_ascii_start().starts_with(b"{") => {
+                return Ok(Some((String::from_utf8_lossy(line.trim_ascii()).into(), (stdout, last_words))));
+            }
+            // Banners and stray logging are common, and no reason to give up.
+            _ => last_words.add(&line),
+        }
+    }
+}
+
+/// The end of what the agent wrote beside the protocol, which usually explains its death.
+#[derive(Clone, Default)]
+struct LastWords(Arc<Mutex<Vec<u8>>>);
+
+impl LastWords {
+    fn add(&self, bytes: &[u8]) {
+        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        kept.extend(bytes);
+        let excess = kept.len().saturating_sub(LAST_WORDS_BYTES);
+        kept.drain(..excess);
+    }
+
+    async fn drain(self, mut stderr: ChildStderr) {
+        let mut buffer = [0; 4096];
+        while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
+            self.add(&buffer[..length]);
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! Turns an agent's stream of partial updates into reports, each made once.
+
+use std::collections::HashMap;
+use std::io;
+
+use agent_client_protocol::v1::schema::{
+    ContentBlock, PlanEntry, PlanEntryStatus, SessionUpdate, ToolCallContent, ToolCallStatus, ToolCallUpdate,
+    ToolKind,
+};
+use basis_tasks_core::{
+    CallEnd, Errand, MAX_KEPT_BYTES, MAX_RESULT_BYTES, OutsideCall, OutsideStep, Report, clip_middle,
+};
+use serde_json::Value;
+
+use crate::spool::{Verdict, Writer};
+use crate::tool::Tool;
+
+pub(crate) struct Transcript<'a> {
+    errand: &'a Errand,
+    pub writer: Writer,
+    /// Streamed since the last report.
+    text: String,
+    calls: Vec<Call>,
+    /// The latest call of each id: agents reuse them.
+    numbers: HashMap<String, u32>,
+    /// A tool that the task's rules guard, and that the agent used without asking.
+    pub unasked: Option<String>,
+}
+
+#[derive(Default)]
+struct Call {
+    id: String,
+    tool: Tool,
+    title: String,
+    args: Value,
+    output: String,
+    stage: Stage,
+    has_asked: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    /// The model is still writing its arguments.
+    #[default]
+    Forming,
+    Running,
+    Waiting,
+    Over,
+}
+
+impl<'a> Transcript<'a> {
+    pub fn new(errand: &'a Errand, writer: Writer) -> Self {
+        Self {
+            errand,
+            writer,
+            text: String::new(),
+            calls: Vec::new(),
+            numbers: HashMap::new(),
+            unasked: None,
+        }
+    }
+
+    pub fn has_running_call(&self) -> bool {
+        self.numbers.values().any(|&number| self.calls[number as usize].stage == Stage::Running)
+    }
+
+    pub fn update(&mut self, update: SessionUpdate) -> io::Result<()> {
+        match update {
+            SessionUpdate::AgentMessageChunk(chunk) => self.say(&text_of(&chunk.content)),
+            SessionUpdate::ToolCall(call) => {
+                let id = call.tool_call_id.to_string();
+                if self
+                    .numbers
+                    .get(&id)
+                    .is_some_and(|&number| self.calls[number as usize].stage == Stage::Over)
+                {
+                    self.numbers.remove(&id);
+                }
+                self.progress(call.into())
+            }
+            SessionUpdate::ToolCallUpdate(update) => self.progress(update),
+            SessionUpdate::Plan(plan) => {
+                self.writer.report(Report::Planned(plan.entries.into_iter().map(step_of).collect()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives the call's number, and the verdict unless it is a person's to give.
+    pub fn ask(&mut self, mut update: ToolCallUpdate) -> io::Result<(u32, Option<Verdict>)> {
+        let id = update.tool_call_id.to_string();
+        if self.numbers.get(&id).is_some_and(|&number| self.calls[number as usize].stage == Stage::Over) {
+            self.numbers.remove(&id);
+        }
+        // A request may show a preview, such as a diff, where a result would stand.
+        update.fields.content = None;
+        let number = self.merge(update);
+        self.announce(number)?;
+        let call = &mut self.calls[number as usize];
+        (call.stage, call.has_asked) = (Stage::Waiting, true);
+        if call.tool.is_among(&self.errand.deny, &call.args) {
+            return Ok((number, Some(Verdict::Reject)));
+        }
+        if !call.tool.is_among(&self.errand.ask_before, &call.args) {
+            return Ok((number, Some(Verdict::Allow)));
+        }
+        self.writer.report(Report::Asked(call.describe(number)))?;
+        Ok((number, None))
+    }
+
+    pub fn allow(&mut self, number: u32) -> io::Result<()> {
+        let call = &mut self.calls[number as usize];
+        if call.stage == Stage::Waiting {
+            call.stage = Stage::Running;
+        }
+        self.writer.sync()
+    }
+
+    pub fn refuse(&mut self, number: u32, why: &str) -> io::Result<()> {
+        self.calls[number as usize].output = why.into();
+        self.close(number, CallEnd::NotRun)
+    }
+
+    pub fn finish_text(&mut self) -> io::Result<()> {
+        if self.text.is_empty() {
+            return Ok(());
+        }
+        self.writer.report(Report::Said(std::mem::take(&mut self.text)))
+    }
+
+    /// Names the calls that were announced without arguments, since they may have run all the same.
+    pub fn finish_calls(&mut self) -> io::Result<()> {
+        (0..self.calls.len() as u32).try_for_each(|number| self.announce(number))
+    }
+
+    fn say(&mut self, text: &str) -> io::Result<()> {
+        if self.text.len() + text.len() > MAX_KEPT_BYTES {
+            return Err(io::Error::other("its reply is longer than 16 MiB"));
+        }
+        self.text.push_str(text);
+        self.writer.fragment(text)
+    }
+
+    fn progress(&mut self, update: ToolCallUpdate) -> io::Result<()> {
+        let status = update.fields.status.unwrap_or_default();
+        let number = self.merge(update);
+        let call = &self.calls[number as usize];
+        if status != ToolCallStatus::Pending || call.has_args() {
+            self.announce(number)?;
+        }
+        match status {
+            ToolCallStatus::Completed => self.close(number, CallEnd::Done),
+            ToolCallStatus::Failed => self.close(number, CallEnd::Failed),
+            _ => Ok(()),
+        }
+    }
+
+    fn merge(&mut self, update: ToolCallUpdate) -> u32 {
+        let (id, fields) = (update.tool_call_id.to_string(), update.fields);
+        let number = *self.numbers.entry(id.clone()).or_insert_with(|| {
+            let mut call = Call { id, ..Call::default() };
+            call.tool.name_from_title(fields.title.as_deref().unwrap_or_default());
+            self.calls.push(call);
+            self.calls.len() as u32 - 1
+        });
+        let call = &mut self.calls[number as usize];
+        if call.stage == Stage::Over {
+            return number;
+        }
+        if let Some(name) = fields.name {
+            call.tool.own_name = name.to_ascii_lowercase();
+        }
+        if let Some(kind) = fields.kind.filter(|&kind| kind != ToolKind::Other) {
+            call.tool.kind = kind;
+        }
+        if let Some(title) = fields.title {
+            call.title = title;
+        }
+        if let Some(args) = fields.raw_input {
+            call.args = args;
+        }
+        let shown = fields.content.iter().flatten().filter_map(shown_text).collect::<Vec<_>>().join("\n");
+        match fields.raw_output {
+            _ if !shown.is_empty() => call.output = shown,
+            Some(Value::String(text)) => call.output = text,
+            Some(raw) if call.output.is_empty() => call.output = raw.to_string(),
+            _ => {}
+        }
+        number
+    }
+
+    fn announce(&mut self, number: u32) -> io::Result<()> {
+        if self.calls[number as usize].stage != Stage::Forming {
+            return Ok(());
+        }
+        self.finish_text()?;
+        let call = &mut self.calls[number as usize];
+        call.stage = Stage::Running;
+        self.writer.report(Report::Called(call.describe(number)))
+    }
+
+    fn close(&mut self, number: u32, outcome: CallEnd) -> io::Result<()> {
+        let call = &mut self.calls[number as usize];
+        if call.stage == Stage::Over {
+            return Ok(());
+        }
+        let Call { tool, args, output, has_asked, .. } =
+            std::mem::replace(call, Call { stage: Stage::Over, ..Call::default() });
+        let is_guarded =
+            tool.is_among(&self.errand.deny, &args) || tool.is_among(&self.errand.ask_before, &args);
+        if outcome == CallEnd::Done && !has_asked && is_guarded && tool.acts(&args) {
+            self.unasked = Some(tool.name(&args).into());
+        }
+        self.writer.report(Report::Returned {
+            call: number,
+            outcome,
+            text: clip_middle(output, MAX_RESULT_BYTES),
+        })
+    }
+}
+
+impl Call {
+    /// The working directory alone is sent before the model has written anything.
+    fn has_args(&self) -> bool {
+        self.args.as_object().is_some_and(|args| args.keys().any(|key| key != "cwd"))
+    }
+
+    fn describe(&self, number: u32) -> OutsideCall {
+        let tool = self.tool.name(&self.args).into();
+        OutsideCall { number, id: self.id.clone(), tool, title: self.title.clone(), args: self.args.clone() }
+    }
+}
+
+pub(crate) fn text_of(content: &ContentBlock) -> String {
+    match content {
+        ContentBlock::Text(text) => text.text.clone(),
+        ContentBlock::ResourceLink(link) => link.uri.clone(),
+        _ => "[content that is not text]".into(),
+    }
+}
+
+fn shown_text(content: &ToolCallContent) -> Option<String> {
+    match content {
+        ToolCallContent::Content(content) => Some(text_of(&content.content)),
+        ToolCallContent::Diff(diff) => Some(format!("Changed {}", diff.path.display())),
+        _ => None,
+    }
+}
+
+fn step_of(entry: PlanEntry) -> OutsideStep {
+    let status = match entry.status {
+        PlanEntryStatus::InProgress => "active",
+        PlanEntryStatus::Completed => "done",
+        _ => "pending",
+    };
+    OutsideStep { title: entry.content, status: status.into() }
+}

@@ -1,0 +1,250 @@
+//! A bridge against an agent that the test plays.
+
+use std::collections::BTreeMap;
+use std::thread;
+
+use basis_tasks_acp::{Line, Reader, Spool, Urgency, Verdict, run};
+use basis_tasks_core::{CallEnd, Errand, OutsideAgent, PromptEnd, Report, Span, Stop, Wording};
+use basis_tasks_tests::{Peer, Puppet, Text, json, until_some};
+use tempfile::TempDir;
+
+struct Bridge {
+    puppet: Puppet,
+    spool: Spool,
+    reader: Reader,
+    _folder: TempDir,
+}
+
+impl Bridge {
+    fn start(adjust: impl FnOnce(&mut Errand)) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let puppet = Puppet::with_setup(folder.path().join("agent"), "echo out of cheese >&2");
+        let mut errand = Errand {
+            agent: OutsideAgent { name: "puppet".into(), command: vec![puppet.path.display().to_string()] },
+            session: None,
+            prompt: Wording { reopened: "go on".into(), maybe_unheard: None, fresh: "from the top".into() },
+            ask_before: Vec::new(),
+            deny: Vec::new(),
+            silence: Span::from_secs(600),
+            silence_in_call: Span::from_secs(600),
+        };
+        adjust(&mut errand);
+        let spool = Spool::new(folder.path());
+        let bridge = Self { puppet, reader: spool.reader(0), spool: spool.clone(), _folder: folder };
+        thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            runtime.block_on(run(&errand, &BTreeMap::new(), &spool))
+        });
+        bridge
+    }
+
+    fn prompted(adjust: impl FnOnce(&mut Errand)) -> (Self, Peer) {
+        let mut bridge = Self::start(adjust);
+        let mut agent = bridge.puppet.accept();
+        assert_eq!(agent.open(), "from the top");
+        assert_eq!(bridge.next(), Report::Opened { session: "talk".into() });
+        (bridge, agent)
+    }
+
+    fn next(&mut self) -> Report {
+        until_some("the bridge reports", || {
+            std::iter::from_fn(|| self.reader.read().unwrap()).find_map(|line| match line {
+                Line::Report(report) => Some(report),
+                Line::Fragment(_) => None,
+            })
+        })
+    }
+
+    /// The remaining reports in brief, and the end.
+    fn rest(&mut self) -> (Vec<String>, PromptEnd) {
+        let mut seen = Vec::new();
+        loop {
+            seen.push(match self.next() {
+                Report::Ended(end) => return (seen, end),
+                Report::Said(text) => text,
+                Report::Called(call) => format!("{} {} {}", call.number, call.tool, call.args),
+                Report::Returned { call, outcome: CallEnd::NotRun, .. } => format!("{call} not run"),
+                Report::Returned { call, text, .. } => format!("{call} gave {text}"),
+                other => format!("{other:?}"),
+            });
+        }
+    }
+
+    fn loss(&mut self) -> String {
+        match self.rest().1 {
+            PromptEnd::Lost(cause) => cause,
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+const ANSWERED: PromptEnd = PromptEnd::Answered(Stop::Finished);
+
+#[test]
+fn pieces_become_whole_reports_and_noise_is_passed_over() {
+    let (mut bridge, mut agent) = Bridge::prompted(|_| {});
+
+    agent.write("Welcome!");
+    agent.write("{broken");
+    agent.update("from_the_future", json!({}));
+    agent.say("Let me ");
+    agent.say("see.");
+    agent.update("tool_call", json!({"toolCallId": "a", "title": "bash", "rawInput": {"cwd": "/"}}));
+    agent.update("tool_call_update", json!({"toolCallId": "a", "rawInput": {"command": "ls"}}));
+    agent.end_command("a", "one");
+    agent.end_command("a", "one again");
+    agent.begin_command("a", "pwd");
+    agent.end_command("a", "two");
+    agent.answer("Seen");
+
+    let (seen, end) = bridge.rest();
+    let calls = [r#"0 shell {"command":"ls"}"#, "0 gave one", r#"1 shell {"command":"pwd"}"#, "1 gave two"];
+    assert_eq!(seen, [&["Let me see."], &calls[..], &["Seen"]].concat());
+    assert_eq!(end, ANSWERED);
+}
+
+#[test]
+fn a_request_for_what_we_do_not_offer_is_refused() {
+    let (_bridge, mut agent) = Bridge::prompted(|_| {});
+
+    let params = json!({"sessionId": "talk", "path": "/a"});
+    agent.write(json!({"jsonrpc": "2.0", "id": "r", "method": "fs/read_text_file", "params": params}));
+
+    assert_eq!(agent.receive()["error"]["code"], -32601);
+}
+
+#[test]
+fn a_replayed_history_is_not_reported_and_tells_whether_the_message_was_heard() {
+    let heard = [("user", "hi"), ("agent", "hello"), ("user", "fix it<context/>")];
+    let answered = [("user", "fix it"), ("agent", "fixed")];
+    for (history, prompt) in [(&heard[..], "go on"), (&heard[..2], "fix it"), (&answered, "fix it")] {
+        let mut bridge = Bridge::start(|errand| {
+            errand.session = Some("talk".into());
+            errand.prompt.maybe_unheard = Some("fix it".into());
+        });
+        let mut agent = bridge.puppet.accept();
+
+        assert_eq!(agent.reopen(history), prompt);
+        agent.answer("new");
+        assert_eq!(bridge.rest().0[1..], ["new"]);
+    }
+}
+
+#[test]
+fn a_forgotten_conversation_is_retold_in_a_new_one() {
+    let bridge = Bridge::start(|errand| errand.session = Some("old".into()));
+    let mut agent = bridge.puppet.accept();
+
+    agent.greet(json!({"loadSession": true, "sessionCapabilities": {"resume": {}}}));
+    agent.expect("session/resume");
+    agent.refuse(-32002, "no such session");
+    agent.expect("session/new");
+    agent.reply(json!({"sessionId": "talk"}));
+
+    assert_eq!(agent.prompt(), "from the top");
+}
+
+#[test]
+fn the_rules_or_a_person_settle_each_permission() {
+    let (mut bridge, mut agent) = Bridge::prompted(|errand| {
+        errand.ask_before = vec!["shell".into()];
+        errand.deny = vec!["write_file".into()];
+    });
+
+    for (kind, verdict) in [("read", "allow_once"), ("edit", "reject_once")] {
+        agent.update("tool_call", json!({"toolCallId": kind, "title": "it", "kind": kind}));
+        agent.ask_permission(kind);
+        assert_eq!(agent.permission(), verdict);
+    }
+    for (verdict, option) in [(Verdict::Allow, "allow_once"), (Verdict::Reject, "reject_once")] {
+        agent.begin_command(option, "make");
+        agent.ask_permission(option);
+        let call = loop {
+            if let Report::Asked(call) = bridge.next() {
+                break call;
+            }
+        };
+        assert_eq!(call.id, option);
+        bridge.spool.decide(call.number, verdict).unwrap();
+        assert_eq!(agent.permission(), option);
+    }
+}
+
+#[test]
+fn a_guarded_tool_that_runs_unasked_stops_the_turn() {
+    let (mut bridge, mut agent) = Bridge::prompted(|errand| errand.deny = vec!["shell".into()]);
+
+    agent.begin_command("a", "make");
+    agent.end_command("a", "made");
+    agent.obey_cancel();
+
+    assert!(matches!(bridge.rest().1, PromptEnd::NeedsPerson(cause) if cause.contains("without asking")));
+}
+
+#[test]
+fn a_gentle_stop_lets_the_call_end_and_starts_no_other() {
+    let (mut bridge, mut agent) = Bridge::prompted(|_| {});
+    agent.begin_command("a", "make");
+    bridge.next();
+
+    bridge.spool.stop(Urgency::AfterCalls).unwrap();
+    agent.begin_command("b", "deploy");
+    agent.ask_permission("b");
+    agent.end_command("a", "made");
+    agent.expect("session/cancel");
+    assert_eq!(agent.permission(), "cancelled");
+    agent.stop("cancelled");
+
+    let (seen, end) = bridge.rest();
+    assert_eq!(seen[1..], ["0 gave made", "1 not run"]);
+    assert_eq!(end, PromptEnd::Interrupted);
+}
+
+#[test]
+fn an_agent_that_ignores_a_cancel_is_ended() {
+    let (mut bridge, agent) = Bridge::prompted(|_| {});
+
+    bridge.spool.stop(Urgency::Now).unwrap();
+
+    assert_eq!(bridge.rest().1, PromptEnd::Interrupted);
+    basis_tasks_tests::process::until_gone(agent.pid);
+}
+
+#[test]
+fn leaving_in_the_middle_is_no_answer() {
+    let (mut bridge, mut agent) = Bridge::prompted(|_| {});
+
+    agent.say("All done");
+    drop(agent);
+
+    let (seen, end) = bridge.rest();
+    let cause = "puppet left without ending its turn (exit status: 0). Its last output: out of cheese";
+    assert_eq!((seen, end), (Vec::new(), PromptEnd::Lost(cause.into())));
+}
+
+#[test]
+fn silence_is_no_answer() {
+    let (mut bridge, _agent) = Bridge::prompted(|errand| errand.silence = Span::from_millis(200));
+
+    bridge.loss().assert_has("silent for 200ms");
+}
+
+#[test]
+fn an_error_is_no_answer_and_a_login_needs_a_person() {
+    let (mut bridge, mut agent) = Bridge::prompted(|_| {});
+    agent.refuse(-32603, "overloaded");
+    drop(agent);
+    bridge.loss().assert_has("overloaded");
+
+    let (mut bridge, mut agent) = Bridge::prompted(|_| {});
+    agent.refuse(-32000, "Authentication required");
+    drop(agent);
+    assert!(matches!(bridge.rest().1, PromptEnd::NeedsPerson(cause) if cause.contains("login")));
+}
+
+#[test]
+fn a_missing_program_needs_a_person() {
+    let mut bridge = Bridge::start(|errand| errand.agent.command = vec!["/no/such/agent".into()]);
+
+    assert!(matches!(bridge.rest().1, PromptEnd::NeedsPerson(cause) if cause.contains("/no/such/agent")));
+}

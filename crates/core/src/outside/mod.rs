@@ -1,0 +1,5 @@
+//! Turns that another agent takes for us.
+
+mod report;
+
+pub use report::*;

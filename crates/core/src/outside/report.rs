@@ -1,0 +1,104 @@
+//! What an outside agent is asked for one prompt, and what is heard back.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Span, Stop, Usage, is_default};
+
+/// A program that speaks the Agent Client Protocol.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutsideAgent {
+    pub name: String,
+    /// The program and its arguments.
+    pub command: Vec<String>,
+}
+
+/// One prompt for an outside agent, with all that its bridge needs to work while no agent of ours runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Errand {
+    pub agent: OutsideAgent,
+    /// The agent's own name for the conversation so far.
+    pub session: Option<String>,
+    pub prompt: Wording,
+    /// Tools, or `all`, that wait for a person.
+    pub ask_before: Vec<String>,
+    /// Tools, or `all`, that are refused.
+    pub deny: Vec<String>,
+    /// The silence after which the agent counts as lost, while none of its calls runs.
+    pub silence: Span,
+    /// The same, while a call runs.
+    pub silence_in_call: Span,
+}
+
+/// What to say depends on what the agent remembers, which shows only once it has started.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wording {
+    /// For the reopened conversation.
+    pub reopened: String,
+    /// A message that the agent may have missed. It replaces `reopened`, unless the history ends in it.
+    pub maybe_unheard: Option<String>,
+    /// For a new conversation: it retells what came before.
+    pub fresh: String,
+}
+
+/// One thing that a bridge saw. Calls are numbered from 0 within a prompt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Report {
+    /// The prompt is about to go into this conversation.
+    Opened {
+        session: String,
+    },
+    Said(String),
+    Called(OutsideCall),
+    /// The call waits for a person.
+    Asked(OutsideCall),
+    Returned {
+        call: u32,
+        outcome: CallEnd,
+        text: String,
+    },
+    Planned(Vec<OutsideStep>),
+    Used(Usage),
+    Ended(PromptEnd),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutsideCall {
+    pub number: u32,
+    /// The agent's own id.
+    pub id: String,
+    /// The built-in tool that does the same, or else the agent's own name for it.
+    pub tool: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub title: String,
+    pub args: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallEnd {
+    Done,
+    Failed,
+    /// It asked for permission and did not get it, so it never ran.
+    NotRun,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutsideStep {
+    pub title: String,
+    pub status: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PromptEnd {
+    /// The agent ended its turn.
+    Answered(Stop),
+    /// We asked it to stop.
+    Interrupted,
+    /// It died, fell silent or reported an error. Another try may work.
+    Lost(String),
+    /// It is not installed, wants a login, or ignores the task's rules.
+    NeedsPerson(String),
+}

@@ -1,0 +1,168 @@
+//! One live connection to a server.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use reqwest::header::{HeaderName, HeaderValue};
+use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion};
+use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::{RoleClient, ServiceError};
+use tokio::process::Command;
+use tokio::time::timeout;
+
+use crate::config::{Endpoint, Env};
+use crate::process::Process;
+
+pub(crate) type Client = RunningService<RoleClient, ClientConfig>;
+
+pub(crate) struct Connection {
+    client: Client,
+    process: Option<Process>,
+}
+
+pub(crate) enum Failure {
+    /// The server answered with an error, and lives.
+    Refused(String),
+    /// No answer came. The text completes "the server …".
+    Broken(String),
+}
+
+impl Connection {
+    /// An error completes "the server …".
+    pub async fn open(endpoint: &Endpoint, env: &Env, workdir: &Path) -> Result<Self, String> {
+        // The handshake comes first, because older servers hang or die on any other first message.
+        let refusal = match Self::open_by(ClientLifecycleMode::Initialize, endpoint, env, workdir).await {
+            Ok(connection) => return Ok(connection),
+            Err(Failure::Broken(cause)) => return Err(cause),
+            Err(Failure::Refused(cause)) => cause,
+        };
+        let discover = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
+        Self::open_by(discover, endpoint, env, workdir).await.map_err(|_| refusal)
+    }
+
+    async fn open_by(
+        lifecycle: ClientLifecycleMode,
+        endpoint: &Endpoint,
+        env: &Env,
+        workdir: &Path,
+    ) -> Result<Self, Failure> {
+        let us = Implementation::new("basis-tasks", env!("CARGO_PKG_VERSION"));
+        let us = ClientConfig::new(ClientCapabilities::default(), us)
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+        match endpoint {
+            Endpoint::Program { command, args, env: own_env, cwd } => {
+                let mut program = Command::new(command);
+                program.args(args).env_clear().envs(env).envs(own_env);
+                program.current_dir(cwd.as_ref().map_or(workdir.into(), |cwd| workdir.join(cwd)));
+                let (process, pipes) = Process::start(program, env)
+                    .map_err(|error| Failure::Broken(format!("cannot be started as `{command}`: {error}")))?;
+                match us.serve_with_lifecycle(pipes, lifecycle).await {
+                    Ok(client) => Ok(Self { client, process: Some(process) }),
+                    Err(ClientInitializeError::JsonRpcError(error)) => {
+                        Err(Failure::Refused(format!("refused the connection: {}", error.message)))
+                    }
+                    Err(_) => {
+                        Err(Failure::Broken(format!("did not complete the handshake{}", process.end().await)))
+                    }
+                }
+            }
+            Endpoint::Http { url, headers } => {
+                let config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+                let transport =
+                    StreamableHttpClientTransport::with_client(http_client(url, headers)?, config);
+                match us.serve_with_lifecycle(transport, lifecycle).await {
+                    Ok(client) => Ok(Self { client, process: None }),
+                    Err(error) => Err(Failure::Refused(format!("cannot be reached: {}", causes(&error)))),
+                }
+            }
+        }
+    }
+
+    pub fn is_closed(&mut self) -> bool {
+        self.client.is_transport_closed() || self.process.as_mut().is_some_and(Process::has_exited)
+    }
+
+    pub async fn ask<T>(
+        &mut self,
+        limit: Duration,
+        request: impl AsyncFnOnce(&Client) -> Result<T, ServiceError>,
+    ) -> Result<T, Failure> {
+        let death = async {
+            match &mut self.process {
+                Some(process) => process.exited().await,
+                None => std::future::pending().await,
+            }
+        };
+        let answer = tokio::select! {
+            biased;
+            answer = timeout(limit, request(&self.client)) => answer,
+            () = death => Ok(Err(ServiceError::TransportClosed)),
+        };
+        match answer {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(ServiceError::McpError(error))) => Err(Failure::Refused(error.message.into())),
+            Ok(Err(ServiceError::TransportClosed)) => Err(Failure::Broken("went away".into())),
+            Ok(Err(error)) => Err(Failure::Broken(format!("failed: {}", causes(&error)))),
+            Err(_) => Err(Failure::Broken(no_answer(limit))),
+        }
+    }
+
+    /// Tells what is known of how the server's process ended, to follow a sentence.
+    pub async fn close(mut self) -> String {
+        // A server that does not take its leave is ended all the same.
+        let _ = self.client.close_with_timeout(Duration::from_secs(1)).await;
+        match self.process {
+            Some(process) => process.end().await,
+            None => String::new(),
+        }
+    }
+}
+
+pub(crate) fn no_answer(limit: Duration) -> String {
+    format!("gave no answer in {}", basis_tasks_core::Span::from(limit))
+}
+
+fn http_client(url: &reqwest::Url, headers: &BTreeMap<String, String>) -> Result<reqwest::Client, Failure> {
+    #[allow(deprecated, reason = "the provider with post-quantum key exchange is a long C build")]
+    let provider = rustls::crypto::ring::default_provider();
+    // It fails only if a provider is installed already.
+    let _ = provider.install_default();
+    let headers = headers.iter().map(|(name, value)| {
+        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
+        header.ok_or_else(|| Failure::Broken(format!("has a header that cannot be sent: {name}")))
+    });
+    // Headers often hold a token, which a redirect must not carry to another host.
+    let redirects = reqwest::redirect::Policy::custom(|attempt| match attempt.previous() {
+        [first] if first.origin() == attempt.url().origin() => attempt.follow(),
+        _ => attempt.stop(),
+    });
+    let mut client = reqwest::Client::builder().default_headers(headers.collect::<Result<_, _>>()?);
+    if url.scheme() == "http" {
+        // Loading the system's certificates takes time, and fails where there are none.
+        client = client.tls_certs_only([]);
+    }
+    if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+        client = client.no_proxy();
+    }
+    let client = client.redirect(redirects).pool_max_idle_per_host(0).build();
+    client.map_err(|error| Failure::Broken(format!("cannot be reached: {}", causes(&error))))
+}
+
+/// The innermost cause: the outer ones name Rust types, and URLs that may hold a token.
+fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    use rmcp::transport::streamable_http_client::StreamableHttpError;
+    let mut cause = match error.downcast_ref() {
+        Some(ClientInitializeError::TransportError { error, .. }) => error,
+        _ => error,
+    };
+    loop {
+        cause = match (cause.downcast_ref::<StreamableHttpError<reqwest::Error>>(), cause.source()) {
+            (Some(StreamableHttpError::Client(inner)), _) => inner,
+            (_, Some(inner)) => inner,
+            (_, None) => return cause.to_string(),
+        };
+    }
+}

@@ -1,0 +1,12 @@
+//! The Model Context Protocol, both ways: [`Servers`] calls other programs' tools, and [`serve`]
+//! offers ours.
+
+mod config;
+mod connection;
+mod process;
+mod serve;
+mod servers;
+
+pub use config::{ConfigError, ServerConfig, ServerConfigs, parse_config};
+pub use serve::{Offer, serve};
+pub use servers::{Listing, Servers, Tool};
