@@ -1,1 +1,22 @@
+//! Asks a model over HTTP, in any of three protocols.
+//!
+//! [`resolve`] turns settings into a model, [`Keys`] decides which key goes where, and
+//! [`Client::ask`] makes one attempt. Whether to try again is the caller's decision, made from the
+//! class of the fault. Nothing here reads the process's environment: a task brings its own [`Env`].
 
+mod address;
+mod client;
+mod env;
+mod faults;
+mod keys;
+mod limits;
+mod net;
+mod providers;
+mod setup;
+mod wire;
+
+pub use client::Client;
+pub use env::Env;
+pub use keys::Keys;
+pub use providers::{effort_levels, provider_names};
+pub use setup::{Choice, SetupError, resolve, resolve_fallback};

@@ -1,0 +1,138 @@
+use basis_tasks_core::{Fault, FaultClass, Part, Stop, ToolCall};
+use serde_json::{Value, json};
+
+use crate::faults::fault;
+use crate::limits::REPLY_PARTS;
+use crate::wire::json::Lenient;
+use crate::wire::reader::{Decoder, Progress};
+
+#[derive(Default)]
+pub(in crate::wire) struct Reader {
+    blocks: Vec<Block>,
+    /// The part of the prompt that was neither read from the cache nor written to it.
+    uncached_tokens: u64,
+}
+
+struct Block {
+    index: u64,
+    value: Value,
+    streamed_input: String,
+}
+
+impl Decoder for Reader {
+    fn event(&mut self, event: &Value, progress: &mut Progress) -> Result<(), Fault> {
+        match event["type"].text() {
+            "message_start" => self.count(&event["message"]["usage"], progress),
+            "content_block_start" => self.start(event["index"].count(), &event["content_block"], progress)?,
+            "content_block_delta" => self.extend(event["index"].count(), &event["delta"], progress)?,
+            "message_delta" => {
+                self.count(&event["usage"], progress);
+                progress.stop = stop(event["delta"]["stop_reason"].text())?.or(progress.stop);
+            }
+            "message_stop" => progress.has_ended = true,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn whole(&mut self, body: &Value, progress: &mut Progress) -> Result<(), Fault> {
+        for (index, block) in (0..).zip(body["content"].list()) {
+            self.start(index, block, progress)?;
+        }
+        self.count(&body["usage"], progress);
+        progress.stop = stop(body["stop_reason"].text())?;
+        Ok(())
+    }
+
+    fn into_parts(self: Box<Self>) -> Vec<Part> {
+        self.blocks.into_iter().filter_map(Block::into_part).collect()
+    }
+}
+
+impl Reader {
+    fn start(&mut self, index: u64, block: &Value, progress: &mut Progress) -> Result<(), Fault> {
+        progress.admit(block)?;
+        if block["type"] == "text" {
+            progress.show(block["text"].text());
+        }
+        self.blocks.push(Block { index, value: block.clone(), streamed_input: String::new() });
+        REPLY_PARTS.check(self.blocks.len())
+    }
+
+    fn extend(&mut self, index: u64, delta: &Value, progress: &mut Progress) -> Result<(), Fault> {
+        progress.admit(delta)?;
+        let kind = delta["type"].text();
+        if kind == "text_delta" && self.blocks.iter().all(|block| block.index != index) {
+            self.start(index, &json!({"type": "text"}), progress)?;
+        }
+        let Some(block) = self.blocks.iter_mut().rfind(|block| block.index == index) else {
+            return Err(fault(FaultClass::Passing, "the server continued a block that it never began"));
+        };
+        match kind {
+            "text_delta" => {
+                block.value.append("text", delta["text"].text());
+                progress.show(delta["text"].text());
+            }
+            "thinking_delta" => block.value.append("thinking", delta["thinking"].text()),
+            "signature_delta" => block.value.append("signature", delta["signature"].text()),
+            "input_json_delta" => block.streamed_input.push_str(delta["partial_json"].text()),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Counts are running totals, and one that is missing or null has not changed.
+    fn count(&mut self, counts: &Value, progress: &mut Progress) {
+        let usage = &mut progress.usage;
+        for (name, total) in [
+            ("input_tokens", &mut self.uncached_tokens),
+            ("cache_read_input_tokens", &mut usage.cache_read_tokens),
+            ("cache_creation_input_tokens", &mut usage.cache_write_tokens),
+            ("output_tokens", &mut usage.output_tokens),
+        ] {
+            *total = counts[name].as_u64().filter(|count| *count > 0).unwrap_or(*total);
+        }
+        usage.input_tokens = self
+            .uncached_tokens
+            .saturating_add(usage.cache_read_tokens)
+            .saturating_add(usage.cache_write_tokens);
+        usage.cost = counts["cost"].as_f64().filter(|cost| *cost >= 0.0).or(usage.cost);
+    }
+}
+
+impl Block {
+    fn into_part(self) -> Option<Part> {
+        let Self { value, streamed_input, .. } = self;
+        match value["type"].text() {
+            "text" => Some(value["text"].text()).filter(|text| !text.is_empty()).map(Part::text),
+            "tool_use" => {
+                let arguments = match &value["input"] {
+                    _ if !streamed_input.trim().is_empty() => streamed_input,
+                    Value::Null => "{}".into(),
+                    input => input.text_or_json(),
+                };
+                let (id, name) = (value["id"].text().into(), value["name"].text().into());
+                Some(Part::Call(ToolCall { id, name, arguments, extra: None }))
+            }
+            "thinking" | "redacted_thinking" => Some(Part::Opaque(value)),
+            // Other blocks belong to features that are never asked for, and could not be rebuilt whole.
+            _ => None,
+        }
+    }
+}
+
+fn stop(reason: &str) -> Result<Option<Stop>, Fault> {
+    match reason {
+        "" => Ok(None),
+        // A paused turn is unfinished in the same way as one that ran out of tokens.
+        "max_tokens" | "pause_turn" => Ok(Some(Stop::Length)),
+        "refusal" => Ok(Some(Stop::Refused)),
+        "model_context_window_exceeded" => {
+            Err(fault(FaultClass::Overflow, "the reply ran into the end of the context"))
+        }
+        "schema_enforcement_failed" => {
+            Err(fault(FaultClass::Passing, format!("the server broke off the reply: {reason}")))
+        }
+        _ => Ok(Some(Stop::Finished)),
+    }
+}

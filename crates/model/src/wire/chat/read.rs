@@ -1,0 +1,196 @@
+use basis_tasks_core::{Fault, FaultClass, Part, Stop, ToolCall, Usage};
+use serde_json::{Value, json};
+
+use crate::faults::{self, fault};
+use crate::limits::REPLY_PARTS;
+use crate::wire::json::{Lenient, is_object};
+use crate::wire::reader::{Decoder, Progress};
+
+pub(in crate::wire) struct Reader {
+    text: String,
+    is_refusal: bool,
+    /// Each with the index that its deltas carry.
+    calls: Vec<(u64, ToolCall)>,
+    /// The model's reasoning, under the names that the server gave it.
+    opaque: Value,
+    details: Vec<Value>,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self {
+            text: String::new(),
+            is_refusal: false,
+            calls: Vec::new(),
+            opaque: json!({}),
+            details: Vec::new(),
+        }
+    }
+}
+
+impl Decoder for Reader {
+    fn event(&mut self, event: &Value, progress: &mut Progress) -> Result<(), Fault> {
+        let choice = &event["choices"][0];
+        if choice["error"].is_object() {
+            return Err(faults::of_event(choice));
+        }
+        if let Some(delta) = choice.get("delta").or(choice.get("message")) {
+            progress.admit(delta)?;
+            self.delta(delta, progress)?;
+        }
+        if event["usage"].is_object() {
+            progress.usage = usage(&event["usage"]);
+        }
+        progress.stop = match choice["finish_reason"].text().to_ascii_lowercase().as_str() {
+            "" => progress.stop,
+            "length" | "max_tokens" => Some(Stop::Length),
+            "content_filter" | "safety" => Some(Stop::Refused),
+            "model_length" => {
+                return Err(fault(FaultClass::Overflow, "the reply ran into the end of the context"));
+            }
+            reason @ ("error" | "abort" | "network_error" | "insufficient_system_resource") => {
+                return Err(fault(FaultClass::Passing, format!("the server broke off the reply: {reason}")));
+            }
+            _ if self.is_refusal => Some(Stop::Refused),
+            // A second, ordinary reason must not hide that the reply was cut off.
+            _ => progress.stop.or(Some(Stop::Finished)),
+        };
+        Ok(())
+    }
+
+    fn whole(&mut self, body: &Value, progress: &mut Progress) -> Result<(), Fault> {
+        self.event(body, progress)
+    }
+
+    fn into_parts(mut self: Box<Self>) -> Vec<Part> {
+        if !self.details.is_empty() {
+            // The details hold the same text, and its signatures.
+            self.opaque = json!({"reasoning_details": self.details});
+        }
+        let opaque = (self.opaque != json!({})).then_some(Part::Opaque(self.opaque));
+        let text = (!self.text.is_empty()).then_some(Part::text(self.text));
+        let calls = self.calls.into_iter().map(|(_, call)| call);
+        let calls =
+            calls.filter(|call| !call.name.is_empty() || !call.arguments.is_empty()).map(|mut call| {
+                if call.arguments.trim().is_empty() {
+                    call.arguments = "{}".into();
+                }
+                Part::Call(call)
+            });
+        opaque.into_iter().chain(text).chain(calls).collect()
+    }
+}
+
+impl Reader {
+    fn delta(&mut self, delta: &Value, progress: &mut Progress) -> Result<(), Fault> {
+        self.say(delta["content"].text(), progress);
+        for part in delta["content"].list() {
+            self.say(part["text"].text(), progress);
+            for thought in part["thinking"].list() {
+                self.opaque.append("thinking", thought["text"].text());
+            }
+        }
+        self.is_refusal |= !delta["refusal"].text().is_empty();
+        self.say(delta["refusal"].text(), progress);
+
+        // A server that sends both sends the same text twice.
+        if let Some(name) =
+            ["reasoning_content", "reasoning"].into_iter().find(|name| !delta[name].text().is_empty())
+        {
+            self.opaque.append(name, delta[name].text());
+        }
+        for detail in delta["reasoning_details"].list() {
+            self.detail(detail);
+        }
+        for call in delta["tool_calls"].list() {
+            self.call(call, &call["function"])?;
+        }
+        if delta["function_call"].is_object() {
+            self.call(&Value::Null, &delta["function_call"])?;
+        }
+        if let Some(content) = delta.get("extra_content").filter(|content| content.is_object()) {
+            match self.calls.last_mut() {
+                Some((_, call)) => _ = call.extra.get_or_insert_with(|| json!({"extra_content": content})),
+                None => self.opaque["extra_content"] = content.clone(),
+            }
+        }
+        Ok(())
+    }
+
+    fn say(&mut self, text: &str, progress: &mut Progress) {
+        self.text.push_str(text);
+        progress.show(text);
+    }
+
+    /// OpenRouter streams one block of reasoning as many fragments, and its signature last.
+    fn detail(&mut self, detail: &Value) {
+        let continues = |last: &&mut Value| {
+            matches!(detail["type"].text(), "reasoning.text" | "reasoning.summary")
+                && (&last["type"], &last["index"]) == (&detail["type"], &detail["index"])
+                && last["signature"].text().is_empty()
+        };
+        let (Some(last), Some(fields)) = (self.details.last_mut().filter(continues), detail.as_object())
+        else {
+            return self.details.push(detail.clone());
+        };
+        for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
+            match name.as_str() {
+                "text" | "summary" => last.append(name, value.text()),
+                _ => last[name] = value.clone(),
+            }
+        }
+    }
+
+    fn call(&mut self, delta: &Value, function: &Value) -> Result<(), Fault> {
+        let (index, id) = (delta["index"].as_u64(), delta["id"].text());
+        let (name, arguments) = (function["name"].text(), function["arguments"].text_or_json());
+        let position = self.continued(index, id, name, &arguments).unwrap_or_else(|| {
+            let call =
+                ToolCall { id: String::new(), name: String::new(), arguments: String::new(), extra: None };
+            self.calls.push((index.unwrap_or(self.calls.len() as u64), call));
+            self.calls.len() - 1
+        });
+        let call = &mut self.calls[position].1;
+        if call.id.is_empty() {
+            call.id = id.to_owned();
+        }
+        // Some servers repeat the name in every delta, and some stream it in pieces.
+        if call.name != name {
+            call.name.push_str(name);
+        }
+        call.arguments.push_str(&arguments);
+        if delta["extra_content"].is_object() {
+            call.extra = Some(json!({"extra_content": delta["extra_content"]}));
+        }
+        REPLY_PARTS.check(self.calls.len())
+    }
+
+    /// The call that a delta adds to. Indexes may be missing or all 0, and ids missing or repeated.
+    fn continued(&self, index: Option<u64>, id: &str, name: &str, arguments: &str) -> Option<usize> {
+        let by_id = || self.calls.iter().rposition(|(_, call)| !id.is_empty() && call.id == id);
+        let position = match index {
+            Some(index) => self.calls.iter().rposition(|(other, _)| *other == index),
+            None => by_id().or(self.calls.len().checked_sub(1)),
+        }?;
+        let call = &self.calls[position].1;
+        let has_other_id = !id.is_empty() && !call.id.is_empty() && call.id != id;
+        let starts_anew = || {
+            let is_new_start = name != call.name || arguments.trim_start().starts_with('{');
+            is_new_start && call.arguments.trim_end().ends_with('}') && is_object(&call.arguments)
+        };
+        let is_new =
+            if name.is_empty() { has_other_id && index.is_none() } else { has_other_id || starts_anew() };
+        (!is_new).then_some(position)
+    }
+}
+
+fn usage(usage: &Value) -> Usage {
+    let details = &usage["prompt_tokens_details"];
+    Usage {
+        input_tokens: usage["prompt_tokens"].count(),
+        output_tokens: usage["completion_tokens"].count(),
+        cache_read_tokens: details["cached_tokens"].count().max(usage["prompt_cache_hit_tokens"].count()),
+        cache_write_tokens: details["cache_write_tokens"].count(),
+        cost: usage["cost"].as_f64().filter(|cost| *cost >= 0.0),
+    }
+}

@@ -1,0 +1,131 @@
+use basis_tasks_core::ModelRequest;
+use serde_json::{Value, json};
+
+use crate::providers::Quirk;
+use crate::wire::Dialect;
+use crate::wire::json::Open;
+use crate::wire::transcript::{Call, Encoder, Piece, is_plain_id};
+
+/// The fields of an assistant message that go back as they came.
+const ECHOED: [&str; 4] = ["reasoning_content", "reasoning", "reasoning_details", "extra_content"];
+/// What Gemini takes in place of a signature, for a call that another model made.
+const NO_SIGNATURE: &str = "skip_thought_signature_validator";
+
+pub(in crate::wire) struct Writer {
+    dialect: Dialect,
+    is_users_turn: bool,
+}
+
+impl Writer {
+    pub(in crate::wire) fn new(dialect: Dialect) -> Self {
+        Self { dialect, is_users_turn: true }
+    }
+
+    fn call(&self, call: &Call, is_first: bool) -> Value {
+        let function = json!({"name": call.name, "arguments": call.arguments});
+        let mut value = json!({"id": call.id, "type": "function", "function": function});
+        if let Some(content) = call.extra.and_then(|extra| extra.get("extra_content")) {
+            value["extra_content"] = content.clone();
+        } else if is_first && self.dialect.has(Quirk::ThoughtSignatures) {
+            value["extra_content"] = json!({"google": {"thought_signature": NO_SIGNATURE}});
+        }
+        value
+    }
+}
+
+impl Encoder for Writer {
+    fn open(&mut self, out: &mut Open, request: &ModelRequest) {
+        if !self.dialect.has(Quirk::NoStreamOptions) {
+            out.field("stream_options", &json!({"include_usage": true}));
+        }
+        if !request.tools.is_empty() {
+            out.raw(r#","tools":["#);
+            for tool in request.tools.iter() {
+                out.next().raw(r#"{"type":"function""#).field("function", tool).raw("}");
+            }
+            out.raw("]");
+        }
+        out.raw(r#","messages":["#);
+        if !request.system.trim().is_empty() {
+            out.raw(r#"{"role":"system""#).field("content", &request.system).raw("}");
+        }
+    }
+
+    fn user(&mut self, out: &mut Open, text: &str) {
+        if !self.is_users_turn && self.dialect.has(Quirk::AlternatingRoles) {
+            self.assistant(out, &[Piece::Text("(no reply)".into(), None)]);
+        }
+        out.next().raw(r#"{"role":"user""#).field("content", text).raw("}");
+        self.is_users_turn = false;
+    }
+
+    fn assistant(&mut self, out: &mut Open, pieces: &[Piece]) {
+        let (mut text, mut calls, mut opaque) = (String::new(), Vec::new(), &Value::Null);
+        for piece in pieces {
+            match piece {
+                Piece::Text(more, _) => text.push_str(more),
+                Piece::Call(call) => calls.push(self.call(call, calls.is_empty())),
+                Piece::Opaque(value) => opaque = value,
+            }
+        }
+        let content = match opaque.get("thinking") {
+            Some(thought) => {
+                let thinking = json!({"type": "thinking", "thinking": [{"type": "text", "text": thought}]});
+                let text = (!text.is_empty()).then(|| json!({"type": "text", "text": text}));
+                [thinking].into_iter().chain(text).collect()
+            }
+            None if text.is_empty() => Value::Null,
+            None => text.into(),
+        };
+        out.next().raw(r#"{"role":"assistant""#).field("content", &content);
+        for name in ECHOED {
+            match opaque.get(name) {
+                Some(value) => _ = out.field(name, value),
+                None if name == "reasoning_content" && self.dialect.has(Quirk::ReasoningContent) => {
+                    out.field(name, "");
+                }
+                None => {}
+            }
+        }
+        if !calls.is_empty() {
+            out.field("tool_calls", &calls);
+        }
+        out.raw("}");
+        self.is_users_turn = calls.is_empty();
+    }
+
+    fn result(&mut self, out: &mut Open, id: &str, text: &str, _is_error: bool) {
+        out.next().raw(r#"{"role":"tool""#).field("tool_call_id", id).field("content", text).raw("}");
+    }
+
+    fn close(&self, out: &mut Open, request: &ModelRequest) {
+        out.raw("]");
+        if let Some(cap) = request.max_output_tokens {
+            let usual = if self.dialect.has(Quirk::CompletionTokens) {
+                "max_completion_tokens"
+            } else {
+                "max_tokens"
+            };
+            out.field(self.dialect.cap_field.as_deref().unwrap_or(usual), &cap);
+        }
+        if let Some(effort) = &request.effort {
+            if self.dialect.has(Quirk::NestedEffort) {
+                out.field("reasoning", &json!({"effort": effort}));
+            } else {
+                out.field("reasoning_effort", effort);
+            }
+        }
+        out.raw("}");
+    }
+
+    fn accepts_id(&self, id: &str) -> bool {
+        if self.dialect.has(Quirk::NineCharacterIds) {
+            id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        } else if self.dialect.has(Quirk::ShortIds) {
+            is_plain_id(id, 40)
+        } else {
+            // Some models and gateways keep meaning in their ids, such as `functions.shell:0`.
+            !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_graphic())
+        }
+    }
+}
