@@ -16,6 +16,8 @@ pub struct Job {
     pub input: Option<String>,
     /// Whether standard output is wanted whole and apart, as an answer.
     pub wants_stdout: bool,
+    /// Variables for this command alone.
+    pub env: Vec<(String, String)>,
 }
 
 /// How a command ended.

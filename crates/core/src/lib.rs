@@ -1,18 +1,54 @@
 //! The events, state and decisions of a task. No clock, no randomness, no I/O.
+//!
+//! ```text
+//! State ──next()──▶ Step ──handler──▶ Event ──append──▶ apply() ──▶ State
+//! ```
 
+mod apply;
+mod budget;
 mod clip;
 mod command;
+mod compaction;
+mod control;
 mod digest;
+mod effect;
+mod event;
+mod id;
+mod mail;
 mod model;
+mod next;
 mod outside;
+pub mod recovery;
+mod replay;
+mod report;
+mod settings;
+mod state;
+mod text;
 mod time;
-
+mod tools;
+mod validation;
 pub use clip::*;
-pub use command::*;
-pub use digest::*;
-pub use model::*;
 pub use outside::*;
+
+pub use apply::*;
+pub use budget::*;
+pub use command::*;
+pub use control::*;
+pub use digest::*;
+pub use effect::*;
+pub use event::*;
+pub use id::*;
+pub use mail::*;
+pub use model::*;
+pub use next::*;
+pub use replay::*;
+pub use report::*;
+pub use settings::*;
+pub use state::*;
+pub use text::*;
 pub use time::*;
+pub use tools::*;
+pub use validation::*;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -1,0 +1,141 @@
+//! Calls and commands.
+
+use std::sync::Arc;
+
+use crate::{
+    Agent, CallId, CallResult, Calls, Candidate, Checking, Command, Custody, Digest, Entry, Exit, Fate,
+    Finished, Intent, Outcome, Phase, Purpose, Seq, Stage, State, Thread,
+};
+
+pub(super) fn start_command(state: &mut State, purpose: &Purpose) {
+    let (folder, purpose, boot, started) = (state.seq, purpose.clone(), state.life.boot(), state.time);
+    let slot = if purpose == Purpose::Notify { &mut state.life.notifier } else { &mut state.life.command };
+    *slot = Some(Command { folder, purpose, boot, started, custody: Custody::Ours, is_doomed: false });
+    state.life.may_have_processes = true;
+}
+
+pub(super) fn end_command(state: &mut State, folder: Seq, finished: &Finished) -> Option<()> {
+    let command = state.life.slot(folder)?.take()?;
+    if command.purpose == Purpose::Notify {
+        return state.life.notices.pop_front().map(drop);
+    }
+    match (command.purpose, &mut state.thread.turn.as_mut()?.phase) {
+        (Purpose::Changes, Phase::Validating(candidate)) => candidate.changes = Some(finished.output.clone()),
+        (
+            Purpose::Check(check),
+            Phase::Validating(Candidate { checking, .. })
+            | Phase::Calling(Calls { stage: Stage::Checking(checking), .. }),
+        ) => {
+            checking.ended += 1;
+            if finished.exit != Exit::Code(0) {
+                checking.issues.push(format!("The check `{check}` failed:\n{}", finished.describe()));
+            }
+        }
+        _ => {}
+    }
+    Some(())
+}
+
+/// The calls, if `call` is the one under way.
+pub(super) fn at(thread: &mut Thread, call: CallId) -> Option<&mut Calls> {
+    match &mut thread.turn.as_mut()?.phase {
+        Phase::Calling(calls) if calls.id() == call => Some(calls),
+        _ => None,
+    }
+}
+
+pub(super) fn reach(state: &mut State, call: CallId, stage: Stage) -> Option<()> {
+    at(&mut state.thread, call)?.stage = stage;
+    Some(())
+}
+
+pub(super) fn end(state: &mut State, result: &CallResult) -> Option<()> {
+    let call = at(&mut state.thread, result.call).filter(|calls| !calls.has_result())?.current()?.clone();
+    let had_command = state.life.command.take().is_some();
+    give_result(&mut state.thread, &result.text, result.is_error);
+
+    let ladder = &mut state.thread.turn.as_mut()?.ladder;
+    ladder.repeats = result.is_error.then(|| {
+        let failure = Digest::of([call.name.as_str(), &call.arguments, &result.text].join("\0"));
+        let before = ladder.repeats.take().filter(|(last, _)| *last == failure).map_or(0, |(_, count)| count);
+        (failure, before + 1)
+    });
+    if call.name == "plan"
+        && !result.is_error
+        && let Ok(Intent::Plan(steps)) = Intent::of(&call, &state.briefing.tools)
+    {
+        state.thread.plan = steps;
+    }
+
+    // A call that was refused or changed nothing leaves nothing to check or approve.
+    let was_started = matches!(state.thread.calls()?.stage, Stage::Started | Stage::Orphaned);
+    if result.is_error && !had_command && !was_started {
+        advance(state)
+    } else if state.call_checks(&call.name).next().is_some() {
+        reach(state, result.call, Stage::Checking(Checking::default()))
+    } else {
+        pass_checks(state)
+    }
+}
+
+pub(super) fn give_result(thread: &mut Thread, text: &str, is_error: bool) {
+    thread.conversation.push(Arc::new(Entry::ToolResult { text: text.to_owned(), is_error }));
+}
+
+/// Adds to the latest result, which no model has seen yet, and marks it as an error.
+pub(super) fn add_to_result(thread: &mut Thread, note: &str) {
+    if let Some(Entry::ToolResult { text, is_error }) = thread.conversation.last_mut().map(Arc::make_mut) {
+        *text = format!("{text}\n\n{note}");
+        *is_error = true;
+    }
+}
+
+pub(super) fn pass_checks(state: &mut State) -> Option<()> {
+    let calls = state.thread.calls()?;
+    if state.settings.policy.ask_after.has(&calls.current()?.name) {
+        reach(state, calls.id(), Stage::Held)
+    } else {
+        advance(state)
+    }
+}
+
+/// Goes on to the next call, or to what follows the last.
+pub(super) fn advance(state: &mut State) -> Option<()> {
+    let turn = state.thread.turn.as_mut()?;
+    let Phase::Calling(calls) = &mut turn.phase else { return None };
+    (calls.index, calls.stage) = (calls.index + 1, Stage::Fresh);
+    if calls.current().is_some() {
+        return Some(());
+    }
+    turn.phase = Phase::Asking;
+    if state.settings.agent == Agent::Shell
+        && let Entry::ToolResult { text, is_error } = &**state.thread.conversation.last()?
+    {
+        if *is_error {
+            turn.fate.get_or_insert(Fate::End(Outcome::Failed(text.as_str().into())));
+        } else {
+            turn.phase = Phase::Validating(Candidate::new(text.as_str().into(), None));
+        }
+    }
+    Some(())
+}
+
+/// The agent stops waiting for the turn's command or added tool.
+pub(super) fn let_go(state: &mut State) {
+    if let Some(command) = &mut state.life.command {
+        command.custody = Custody::Inherited;
+    }
+    if let Some(Phase::Calling(calls)) = state.thread.turn.as_mut().map(|turn| &mut turn.phase)
+        && calls.stage == Stage::Started
+    {
+        calls.stage = Stage::Orphaned;
+    }
+}
+
+/// Marks the turn's command to be stopped.
+pub(super) fn doom(state: &mut State) {
+    let_go(state);
+    if let Some(command) = &mut state.life.command {
+        command.is_doomed = true;
+    }
+}

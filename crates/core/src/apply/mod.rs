@@ -1,0 +1,192 @@
+//! Folds a record into the state. It decides nothing, and an event that does not fit changes nothing.
+
+mod calls;
+mod model;
+mod people;
+mod turns;
+
+use std::collections::VecDeque;
+
+use crate::{
+    Custody, Event, Life, Outcome, Owed, Record, Run, Span, State, Subject, TaskReport, TaskState, Timestamp,
+};
+
+pub fn apply(state: &mut State, record: &Record) {
+    let before = state.settings.notify.is_some().then(|| state.standing(true, record.time));
+    pass_time(state, record);
+    if let Some(receipt) = &record.receipt {
+        push_bounded(&mut state.life.receipts, receipt.clone(), Life::MAX_RECEIPTS);
+    }
+    if is_progress(&record.event) {
+        state.life.progress = record.seq;
+    }
+    apply_event(state, &record.event);
+    if let Some(before) = before {
+        owe_notice(state, before, &record.event);
+    }
+}
+
+fn apply_event(state: &mut State, event: &Event) -> Option<()> {
+    match event {
+        Event::RunStarted { pid, boot } => {
+            end_run(state, state.was_left_by_crash());
+            let parent = state.life.run.as_ref();
+            let (parent_id, resume_count) =
+                (parent.map(|run| run.id), parent.map_or(0, |run| run.resume_count + 1));
+            let (id, pid, boot) = (state.seq, *pid, boot.clone());
+            state.life.run = Some(Run { id, parent_id, resume_count, pid, boot, is_open: true });
+        }
+        Event::RunEnded => end_run(state, state.life.crashed),
+        Event::RunLost => end_run(state, true),
+        Event::Recovered(recovery) => turns::recover(state, recovery)?,
+        Event::Restarted { note } => turns::restart(state, note)?,
+
+        Event::Received(letter) => state.life.queue.push_back(letter.clone()),
+        Event::Rejected { id, reason } => {
+            let outcome = Outcome::Rejected(reason.as_str().into());
+            state.life.owed.push_back(Owed { id: id.clone(), outcome, earlier_replies: 0 });
+        }
+        Event::Withdrawn { id, reason } => turns::withdraw(state, id, reason)?,
+        Event::ReplyWritten { id } => {
+            state.life.owed.remove(state.life.owed.iter().position(|owed| owed.id == *id)?);
+        }
+
+        Event::TurnStarted { message } => turns::start(state, message)?,
+        Event::Steered { message } => turns::steer(state, message)?,
+        Event::TurnAborted { outcome } => turns::abort(state, outcome)?,
+        Event::TurnEnded { outcome, forget, .. } => turns::end(state, outcome, *forget)?,
+
+        Event::Replied(reply) => model::reply(state, reply)?,
+        Event::ModelFailed(fault) => model::fail(state, fault),
+        Event::RetryPlanned { delay_ms, cause } => model::plan_retry(state, *delay_ms, cause),
+        Event::ModelSwitched { to, .. } => model::fall_back(state, *to),
+        Event::ReasoningDropped => model::drop_reasoning(state),
+        Event::Compacted { span, summary, usage } => model::compact(state, span, summary, usage)?,
+
+        Event::CommandStarted { purpose } => calls::start_command(state, purpose),
+        Event::Inspected { folder, trace } => {
+            state.life.slot(*folder)?.as_mut()?.custody = Custody::Found(*trace)
+        }
+        Event::CommandLeft { folder } => state.life.slot(*folder)?.as_mut()?.custody = Custody::Inherited,
+        Event::CommandDropped { folder, block } => {
+            *state.life.slot(*folder)? = None;
+            people::block(state, block.as_ref()?);
+        }
+        Event::CommandEnded { folder, finished } => calls::end_command(state, *folder, finished)?,
+        Event::ChangePrepared { call, guard } => {
+            calls::reach(state, *call, crate::Stage::Prepared(guard.clone()))?
+        }
+        Event::CallStarted { call } => calls::reach(state, *call, crate::Stage::Started)?,
+        Event::CallEnded(result) => calls::end(state, result)?,
+        Event::CallLost { call, text } => {
+            state.life.command = None;
+            calls::reach(state, *call, crate::Stage::Lost(text.clone()))?;
+        }
+        Event::ProcessesEnded => state.life.may_have_processes = false,
+
+        Event::Validated { subject, verdict, usage } => {
+            if let Some(usage) = usage {
+                model::count_reply(state, usage);
+            }
+            turns::validate(state, *subject, verdict)?;
+            if *subject == Subject::Call && verdict.passed {
+                calls::pass_checks(state)?;
+            }
+        }
+        Event::Remedied { remedy, note } => turns::remedy(state, *remedy, note)?,
+
+        Event::Paused { now } => people::pause(state, *now),
+        Event::Resumed(resume) => people::resume(state, resume)?,
+        Event::Blocked(block) => people::block(state, block),
+        Event::Cancelled => people::cancel(state),
+        Event::Approved { call } => people::approve(state, *call)?,
+        Event::Denied { call, note } => people::deny(state, *call, note)?,
+        Event::Answered { call, text } => people::answer(state, *call, text)?,
+
+        Event::Created(_)
+        | Event::Tick
+        | Event::ClockJumped { .. }
+        | Event::Repeated { .. }
+        | Event::Refused { .. } => {}
+    }
+    Some(())
+}
+
+/// Counts working time, and keeps a planned wait as long as it was when the clock is set back.
+fn pass_time(state: &mut State, record: &Record) {
+    let elapsed = match record.event {
+        Event::RunStarted { .. } | Event::RunLost => Span::ZERO,
+        Event::ClockJumped { elapsed_ms } => elapsed_ms,
+        _ => record.time.since(state.time),
+    };
+    if state.is_working() {
+        state.life.spent.time_ms = state.life.spent.time_ms + elapsed;
+        state.thread.attempt.spent.time_ms = state.thread.attempt.spent.time_ms + elapsed;
+    }
+    if let Some(retry) = &mut state.thread.attempt.request.retry {
+        retry.at = Timestamp::min(retry.at, record.time + retry.at.since(state.time + elapsed));
+    }
+    (state.seq, state.time) = (record.seq, record.time);
+}
+
+/// Whatever the agent had in hand is now known only by its traces.
+fn end_run(state: &mut State, by_crash: bool) {
+    let has_turn = state.thread.turn.is_some();
+    // A death while the task stood still interrupted nothing.
+    state.life.crashed =
+        has_turn && by_crash && (state.life.crashed || state.is_working() && !state.life.paused);
+    state.life.turn_is_inherited = has_turn;
+    if let Some(run) = &mut state.life.run {
+        run.is_open = false;
+    }
+    if let Some(notifier) = &mut state.life.notifier {
+        notifier.custody = Custody::Inherited;
+    }
+    calls::let_go(state);
+}
+
+/// False for all that an agent writes again each time it dies at the same point.
+fn is_progress(event: &Event) -> bool {
+    !matches!(
+        event,
+        Event::RunStarted { .. }
+            | Event::RunEnded
+            | Event::RunLost
+            | Event::Recovered(_)
+            | Event::Tick
+            | Event::ClockJumped { .. }
+            | Event::Received(_)
+            | Event::Repeated { .. }
+            | Event::TurnStarted { .. }
+            | Event::Steered { .. }
+            | Event::CommandStarted { .. }
+            | Event::CallStarted { .. }
+            | Event::Inspected { .. }
+            | Event::CommandLeft { .. }
+            | Event::CommandDropped { .. }
+            | Event::Refused { .. }
+    )
+}
+
+fn owe_notice(state: &mut State, before: TaskState, event: &Event) {
+    let now = state.standing(true, state.time);
+    let is_news = match now {
+        TaskState::Blocked => before != now && !matches!(event, Event::Resumed(_)),
+        TaskState::Done | TaskState::Failed => before != now && matches!(event, Event::ReplyWritten { .. }),
+        _ => false,
+    };
+    if is_news && let Ok(report) = serde_json::to_value(TaskReport::of(state, true, state.time)) {
+        // The first may be in the notifier's hands, so it is the second oldest that gives way.
+        if state.life.notices.len() >= Life::MAX_NOTICES {
+            state.life.notices.remove(1);
+        }
+        state.life.notices.push_back(report);
+    }
+}
+
+fn push_bounded<T>(items: &mut VecDeque<T>, item: T, limit: usize) {
+    if items.len() >= limit {
+        items.pop_front();
+    }
+    items.push_back(item);
+}

@@ -1,0 +1,85 @@
+//! Grants or refuses what people ask of a task.
+
+use crate::{BlockKind, CallId, Control, Event, MessageId, Outcome, State};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    #[error("the task is cancelled, and that is final; spawn a new one")]
+    Cancelled,
+    #[error("nothing waits for approval")]
+    NoApproval,
+    #[error("no question waits for an answer")]
+    NoQuestion,
+    #[error("a question waits, not an approval; use `answer`")]
+    IsQuestion,
+    #[error("call {waiting} waits, not {named}; look at `status` and decide again")]
+    OtherCall { named: CallId, waiting: CallId },
+    #[error("message {0} is neither queued nor being answered; `inbox` shows its state")]
+    NotOpen(MessageId),
+    #[error("the task is already stopped")]
+    AlreadyHalted,
+}
+
+pub fn decide(state: &State, control: Control) -> Result<Event, Refusal> {
+    if state.life.cancelled && control != Control::Cancel {
+        return Err(Refusal::Cancelled);
+    }
+    Ok(match control {
+        Control::Pause { now } => Event::Paused { now },
+        Control::Resume(resume) => Event::Resumed(resume),
+        Control::Cancel => Event::Cancelled,
+        Control::Block(_) if state.life.block.is_some() => return Err(Refusal::AlreadyHalted),
+        Control::Block(block) => Event::Blocked(block),
+        Control::Withdraw(id) => withdraw(state, id)?,
+        Control::Approve(call) => {
+            confirm(call, waiting_call(state, BlockKind::Approval)?)?;
+            Event::Approved { call }
+        }
+        Control::Deny { call, reason } => {
+            // Declining to answer a question is a denial too.
+            let waiting = waiting_call(state, BlockKind::Question)
+                .or_else(|_| waiting_call(state, BlockKind::Approval));
+            confirm(call, waiting?)?;
+            let has_run = state.thread.calls().is_some_and(|calls| calls.has_result());
+            let what = if has_run {
+                "The user rejected this call after it ran."
+            } else {
+                "The user denied this call, so it did not run."
+            };
+            let note =
+                if reason.trim().is_empty() { what.to_owned() } else { format!("{what} Reason: {reason}") };
+            Event::Denied { call, note }
+        }
+        Control::Answer { call, text } => {
+            confirm(call, waiting_call(state, BlockKind::Question)?)?;
+            Event::Answered { call, text }
+        }
+    })
+}
+
+/// The call that waits for an approval or for an answer, as `kind` says.
+pub fn waiting_call(state: &State, kind: BlockKind) -> Result<CallId, Refusal> {
+    match (state.life.block.as_ref().map(|block| block.on), state.thread.calls()) {
+        _ if state.life.cancelled => Err(Refusal::Cancelled),
+        (Some(on), Some(calls)) if on == kind => Ok(calls.id()),
+        _ if kind == BlockKind::Question => Err(Refusal::NoQuestion),
+        (Some(BlockKind::Question), _) => Err(Refusal::IsQuestion),
+        _ => Err(Refusal::NoApproval),
+    }
+}
+
+fn confirm(named: CallId, waiting: CallId) -> Result<(), Refusal> {
+    if named == waiting { Ok(()) } else { Err(Refusal::OtherCall { named, waiting }) }
+}
+
+fn withdraw(state: &State, id: MessageId) -> Result<Event, Refusal> {
+    let reason = "the message was withdrawn";
+    if state.thread.turn.as_ref().is_some_and(|turn| turn.letters().any(|letter| letter.id == id)) {
+        Ok(Event::TurnAborted { outcome: Outcome::Withdrawn(reason.into()) })
+    } else if state.life.queue.iter().any(|letter| letter.id == id) {
+        Ok(Event::Withdrawn { id, reason: reason.to_owned() })
+    } else {
+        Err(Refusal::NotOpen(id))
+    }
+}

@@ -1,0 +1,322 @@
+//! Everything that can happen to a task. These types are the stored format.
+
+use std::{ops::Range, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    BootId, Briefing, CallId, Digest, Fault, Finished, Guard, Letter, MessageId, Receipt, Remedy, Reply,
+    Resume, Seq, Settings, Sources, Span, Subject, TaskId, Timestamp, Trace, Usage, Verdict, is_default,
+    recovery::Recovery,
+};
+
+/// The version of the stored format that this release writes.
+pub const FORMAT: u32 = 1;
+
+/// One line of a log, without its checksum.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub seq: Seq,
+    pub time: Timestamp,
+    /// The mail that this record takes in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub receipt: Option<Receipt>,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Event {
+    /// Always the first record.
+    Created(Box<Created>),
+
+    // Agents.
+    RunStarted {
+        pid: u32,
+        boot: BootId,
+    },
+    /// The agent left in good order. Without this, it crashed.
+    RunEnded,
+    /// The next holder of the lock found that the agent had died.
+    RunLost,
+    Recovered(Recovery),
+    /// The open turn begins afresh, and the model is told `note`.
+    Restarted {
+        note: String,
+    },
+    /// Marks working time, so that a crash forgets little of it.
+    Tick,
+    /// The wall clock moved by something other than `elapsed_ms` since the last record.
+    ClockJumped {
+        elapsed_ms: Span,
+    },
+
+    // Messages.
+    Received(Arc<Letter>),
+    /// A keyed message came again.
+    Repeated {
+        id: MessageId,
+    },
+    Rejected {
+        id: MessageId,
+        reason: String,
+    },
+    /// A queued message leaves the queue unanswered.
+    Withdrawn {
+        id: MessageId,
+        reason: String,
+    },
+    ReplyWritten {
+        id: MessageId,
+    },
+
+    // Turns.
+    TurnStarted {
+        message: MessageId,
+    },
+    Steered {
+        message: MessageId,
+    },
+    /// The turn is to end this way, once its command has been stopped.
+    TurnAborted {
+        outcome: Outcome,
+    },
+    TurnEnded {
+        message: MessageId,
+        outcome: Outcome,
+        /// The turn leaves the conversation, since no model would take it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        forget: bool,
+    },
+
+    // The model.
+    Replied(Reply),
+    ModelFailed(Fault),
+    RetryPlanned {
+        delay_ms: Span,
+        cause: String,
+    },
+    /// `to` is an index into the settings' models.
+    ModelSwitched {
+        to: usize,
+        cause: String,
+    },
+    ReasoningDropped,
+    /// `summary` stands for the entries of the conversation in `span`.
+    Compacted {
+        span: Range<usize>,
+        summary: String,
+        usage: Usage,
+    },
+
+    // Calls and commands.
+    /// The command's folder is named after this record's number.
+    CommandStarted {
+        purpose: Purpose,
+    },
+    /// What a later look at the folder showed.
+    Inspected {
+        folder: Seq,
+        trace: Trace,
+    },
+    /// The agent stopped waiting. The command goes on under its keeper.
+    CommandLeft {
+        folder: Seq,
+    },
+    /// The command never began, or is to be run anew. With `block`, it could not begin.
+    CommandDropped {
+        folder: Seq,
+        #[serde(default, skip_serializing_if = "is_default")]
+        block: Option<Block>,
+    },
+    /// The end of a command that is no call.
+    CommandEnded {
+        folder: Seq,
+        finished: Finished,
+    },
+    ChangePrepared {
+        call: CallId,
+        guard: Guard,
+    },
+    /// A call of an added tool is about to be made.
+    CallStarted {
+        call: CallId,
+    },
+    CallEnded(CallResult),
+    /// The shell agent's command gave no outcome.
+    CallLost {
+        call: CallId,
+        text: String,
+    },
+    ProcessesEnded,
+
+    // Validation.
+    Validated {
+        subject: Subject,
+        verdict: Verdict,
+        /// Of the reviewer's reply.
+        #[serde(default, skip_serializing_if = "is_default")]
+        usage: Option<Usage>,
+    },
+    /// The model is told `note`, and goes on.
+    Remedied {
+        remedy: Remedy,
+        note: String,
+    },
+
+    // People.
+    Paused {
+        now: bool,
+    },
+    Resumed(Resume),
+    Blocked(Block),
+    Cancelled,
+    Approved {
+        call: CallId,
+    },
+    /// `note` is the call's result, or is added to the one it has.
+    Denied {
+        call: CallId,
+        note: String,
+    },
+    Answered {
+        call: CallId,
+        text: String,
+    },
+    /// A control that changed nothing.
+    Refused {
+        reason: String,
+    },
+}
+
+impl Event {
+    /// The message id that this event uses up, with the digest of its text.
+    pub fn takes_id(&self) -> Option<(&MessageId, Digest)> {
+        match self {
+            Self::Received(letter) => Some((&letter.id, Digest::of(&*letter.text))),
+            Self::Rejected { id, .. } => Some((id, Digest::of(""))),
+            _ => None,
+        }
+    }
+
+    /// The record whose thread this event brings back.
+    pub fn returns_to(&self) -> Option<Seq> {
+        None
+    }
+
+    pub fn blocked(on: BlockKind, reason: impl Into<String>) -> Self {
+        Self::Blocked(Block::new(on, reason))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Created {
+    pub format: u32,
+    pub id: TaskId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    /// The start of the prompt, for lists.
+    pub title: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent: Option<TaskId>,
+    pub settings: Settings,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub briefing: Briefing,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sources: Sources,
+}
+
+impl Created {
+    pub fn new(id: TaskId, prompt: &str, settings: Settings, briefing: Briefing) -> Self {
+        let first_line = prompt.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+        let title = first_line.chars().take(120).collect();
+        let sources = Sources::default();
+        Self { format: FORMAT, id, name: None, title, parent: None, settings, briefing, sources }
+    }
+}
+
+/// How a message ended: the answer, or the cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    Answered(Arc<str>),
+    Failed(Arc<str>),
+    Withdrawn(Arc<str>),
+    Rejected(Arc<str>),
+}
+
+impl Outcome {
+    pub fn is_answer(&self) -> bool {
+        matches!(self, Self::Answered(_))
+    }
+
+    pub fn text(&self) -> &Arc<str> {
+        let (Self::Answered(text) | Self::Failed(text) | Self::Withdrawn(text) | Self::Rejected(text)) = self;
+        text
+    }
+}
+
+/// Why a task waits for a person.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Block {
+    pub on: BlockKind,
+    pub reason: String,
+}
+
+impl Block {
+    pub fn new(on: BlockKind, reason: impl Into<String>) -> Self {
+        Self { on, reason: reason.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum BlockKind {
+    Approval,
+    Question,
+    Budget,
+    Check,
+    Crash,
+    Storage,
+    Error,
+}
+
+/// What a command is run for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// A model's call of `shell`.
+    Call(CallId),
+    /// The shell agent's message.
+    Answer(CallId),
+    /// This check, of an answer or of a call.
+    Check(String),
+    /// Gathers the changes for a review.
+    Changes,
+    Notify,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallResult {
+    pub call: CallId,
+    /// What the model is told.
+    pub text: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_error: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub duration_ms: Span,
+    /// Both streams, where `text` is standard output alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub output: Option<String>,
+}
+
+impl CallResult {
+    pub fn new(call: CallId, result: Result<String, String>) -> Self {
+        let is_error = result.is_err();
+        let (Ok(text) | Err(text)) = result;
+        Self { call, text, is_error, duration_ms: Span::ZERO, output: None }
+    }
+}

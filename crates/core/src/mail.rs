@@ -1,0 +1,130 @@
+//! What reaches a task from outside: messages, and what people tell it to do.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Block, CallId, Digest, Event, MessageId, Settings, State, is_default};
+
+/// The longest prompt or message.
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mail {
+    /// If `keyed`, the sender chose the id and a repeat is a no-op. If not, a taken id gets a number.
+    Message {
+        letter: Letter,
+        keyed: bool,
+    },
+    /// A dropped file that is no message.
+    Rejected {
+        id: MessageId,
+        reason: String,
+    },
+    Control(Control),
+}
+
+/// The prompt, or a message.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Letter {
+    pub id: MessageId,
+    pub text: Arc<str>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub steer: bool,
+    /// The encoding that was guessed for a dropped file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub encoding: Option<String>,
+    /// How many reply files it has had. More than none only after going back in time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_replies: u32,
+}
+
+impl Letter {
+    pub fn new(id: MessageId, text: impl Into<Arc<str>>) -> Self {
+        Self { id, text: text.into(), steer: false, encoding: None, earlier_replies: 0 }
+    }
+}
+
+/// A request that [`decide`](crate::decide) grants or refuses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Control {
+    Pause {
+        now: bool,
+    },
+    Resume(Resume),
+    Cancel,
+    Withdraw(MessageId),
+    Approve(CallId),
+    Deny {
+        call: CallId,
+        reason: String,
+    },
+    Answer {
+        call: CallId,
+        text: String,
+    },
+    /// From the supervisor, for a crash loop.
+    Block(Block),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resume {
+    /// Whether a person typed `resume`. Only that runs a command of unknown outcome again.
+    pub explicit: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub settings: Option<Box<Settings>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub env_refreshed: bool,
+}
+
+/// The event for a piece of mail. `taken` gives the digest of the text that holds an id, if one does.
+pub fn admit<E>(
+    state: &State,
+    mail: Mail,
+    mut taken: impl FnMut(&MessageId) -> Result<Option<Digest>, E>,
+) -> Result<Event, E> {
+    let (wanted, content) = match mail {
+        Mail::Control(control) => {
+            let refused = |refusal: crate::Refusal| Event::Refused { reason: refusal.to_string() };
+            return Ok(crate::decide(state, control).unwrap_or_else(refused));
+        }
+        Mail::Rejected { id, reason } => (id, Err(reason)),
+        Mail::Message { letter, keyed } => match if keyed { taken(&letter.id)? } else { None } {
+            Some(text) if text == Digest::of(&*letter.text) => return Ok(Event::Repeated { id: letter.id }),
+            Some(_) => {
+                let reason = format!("the id {} was used for another text; choose a new id", letter.id);
+                (letter.id, Err(reason))
+            }
+            None => (letter.id.clone(), Ok(letter)),
+        },
+    };
+    let id = free_id(&wanted, |id| Ok(id.is_prompt() || taken(id)?.is_some()))?;
+    Ok(match content {
+        Ok(letter) => Event::Received(Arc::new(Letter { id, ..letter })),
+        Err(reason) => Event::Rejected { id, reason },
+    })
+}
+
+/// `wanted`, or the next of `wanted-2`, `wanted-3`, …
+///
+/// A name may be dropped a million times, so after the first few this doubles and then bisects.
+pub fn free_id<E>(
+    wanted: &MessageId,
+    mut is_taken: impl FnMut(&MessageId) -> Result<bool, E>,
+) -> Result<MessageId, E> {
+    if !is_taken(wanted)? {
+        return Ok(wanted.clone());
+    }
+    let (mut taken, mut free) = (1_u64, 2_u64);
+    while is_taken(&wanted.numbered(free))? {
+        (taken, free) = (free, if free < 8 { free + 1 } else { free.wrapping_mul(2) | 1 });
+    }
+    while free > taken && free - taken > 1 {
+        let middle = taken + (free - taken) / 2;
+        *(if is_taken(&wanted.numbered(middle))? { &mut taken } else { &mut free }) = middle;
+    }
+    Ok(wanted.numbered(free))
+}

@@ -1,0 +1,59 @@
+//! When a budget stops the work.
+
+use super::block_or_fail;
+use crate::{BlockKind, Budgets, Event, Span, Stage, State, Timestamp};
+
+impl State {
+    /// Why the task may not go on, if any budget is spent.
+    pub fn spent_budget(&self, now: Timestamp) -> Option<String> {
+        let (budgets, spent) = (self.budgets(), self.spent());
+        budgets.spent_by_replies(&spent).or_else(|| budgets.spent_by_time(spent.time_ms, now))
+    }
+
+    /// A listener's deadline runs from the start of each message.
+    fn budgets(&self) -> Budgets {
+        let mut budgets = self.settings.budgets.clone();
+        if let Some(deadline) = budgets.deadline.as_mut().filter(|_| self.settings.listener) {
+            deadline.at = self.thread.attempt.began.unwrap_or(self.time) + deadline.after_ms;
+        }
+        budgets
+    }
+}
+
+/// The stop that is due before a model is asked.
+pub(super) fn before_request(state: &State, now: Timestamp) -> Option<Event> {
+    let is_unpriced = state.settings.budgets.cost.is_some()
+        && state.thread.attempt.spent.unpriced_steps > 0
+        && state.model().is_some_and(|model| !state.settings.prices.contains_key(&model.model));
+    let unpriced = || {
+        "the cost budget cannot be kept: the provider reported no cost, and the model has no price".to_owned()
+    };
+    Some(block_or_fail(state, BlockKind::Budget, state.spent_budget(now).or(is_unpriced.then(unpriced))?))
+}
+
+/// Whether the clock may stop the turn now. An added tool's call would be lost, so it ends first.
+fn is_timed(state: &State) -> bool {
+    state.is_working()
+        && !state.is_halted()
+        && !state.life.turn_is_inherited
+        && state.thread.turn.as_ref().is_some_and(|turn| turn.fate.is_none())
+        && state.thread.calls().is_none_or(|calls| calls.stage != Stage::Started)
+}
+
+pub(super) fn on_time(state: &State, now: Timestamp) -> Option<Event> {
+    let due = alarm(state)?;
+    let worked = state.spent().time_ms + now.since(state.time);
+    match state.budgets().spent_by_time(worked, now) {
+        Some(reason) => Some(block_or_fail(state, BlockKind::Budget, reason)),
+        None => (now >= due).then_some(Event::Tick),
+    }
+}
+
+pub(super) fn alarm(state: &State) -> Option<Timestamp> {
+    let budgets = is_timed(state).then(|| state.budgets())?;
+    let tick = budgets.time_ms.map(|limit| {
+        let between_ticks = Span::from_millis((limit.millis() / 20).clamp(250, 30_000));
+        state.time + limit.minus(state.spent().time_ms).min(between_ticks)
+    });
+    tick.into_iter().chain(budgets.deadline.map(|deadline| deadline.at)).min()
+}

@@ -1,0 +1,77 @@
+//! Sees a logged command through to its end, whoever began it.
+
+use crate::{
+    Command, Custody, DEFAULT_TIMEOUT, Effect, Event, Exit, Finished, Intent, Job, Purpose, SHOW_CHANGES,
+    Span, State, Step, Trace,
+    recovery::{self, Action},
+};
+
+pub(super) fn attend(state: &State, command: &Command) -> Option<Step> {
+    let (folder, purpose) = (command.folder, command.purpose.clone());
+    let dropped = Event::CommandDropped { folder, block: None }.into();
+    let trace = match command.custody {
+        Custody::Ours => {
+            return Some(
+                job(state, &purpose).map_or(dropped, |job| Effect::Run { folder, purpose, job }.into()),
+            );
+        }
+        Custody::Inherited => return Some(Effect::Inspect { folder }.into()),
+        Custody::Found(trace) => trace,
+    };
+    Some(match recovery::action(command.evidence(trace, &state.life.boot())) {
+        Action::Run => dropped,
+        Action::Adopt if command.is_doomed => Effect::Stop { folder, purpose }.into(),
+        Action::Unknown if trace == Trace::Unmarked => {
+            let nothing = Finished {
+                exit: Exit::Unknown,
+                output: String::new(),
+                stdout: None,
+                duration_ms: Span::ZERO,
+            };
+            purpose.ended(folder, nothing).into()
+        }
+        Action::Collect | Action::Adopt | Action::Unknown => Effect::Await { folder, purpose }.into(),
+    })
+}
+
+/// A notice goes out before new work begins, which may take hours.
+pub(super) fn start_notifier(state: &State) -> Option<Step> {
+    match &state.life.notifier {
+        Some(notifier) if notifier.custody == Custody::Ours => attend(state, notifier),
+        Some(_) => None,
+        None => {
+            let is_due =
+                !state.life.notices.is_empty() && state.settings.notify.is_some() && !state.life.cancelled;
+            is_due.then_some(Event::CommandStarted { purpose: Purpose::Notify }.into())
+        }
+    }
+}
+
+fn job(state: &State, purpose: &Purpose) -> Option<Job> {
+    let settings = &state.settings;
+    let job = |command: &str, timeout| Job {
+        command: command.to_owned(),
+        workdir: settings.workdir.clone(),
+        timeout,
+        input: None,
+        wants_stdout: purpose.wants_stdout(),
+        env: Vec::new(),
+    };
+    let bounded = Some(settings.command_timeout.unwrap_or(DEFAULT_TIMEOUT));
+    Some(match purpose {
+        Purpose::Call(_) | Purpose::Answer(_) => {
+            let intent = Intent::of(state.thread.calls()?.current()?, &state.briefing.tools);
+            let Ok(Intent::Shell { command, timeout }) = intent else { return None };
+            job(&command, if purpose.wants_stdout() { settings.command_timeout } else { timeout.or(bounded) })
+        }
+        Purpose::Check(command) => job(command, bounded),
+        Purpose::Changes => {
+            let base = state.task.sources.git_head.clone().unwrap_or_default();
+            Job { env: vec![("BASE".to_owned(), base)], ..job(SHOW_CHANGES, Some(DEFAULT_TIMEOUT)) }
+        }
+        Purpose::Notify => {
+            let input = Some(state.life.notices.front()?.to_string());
+            Job { input, ..job(settings.notify.as_ref()?, Some(DEFAULT_TIMEOUT)) }
+        }
+    })
+}

@@ -1,0 +1,152 @@
+//! Decides what to do next, from the state and the time alone.
+
+mod asking;
+mod budgets;
+mod calls;
+mod commands;
+mod faults;
+mod validating;
+
+use crate::{
+    BlockKind, Custody, Effect, Event, Fate, OnCrash, Outcome, Phase, Span, Stage, State, Step, Timestamp,
+    Turn, recovery, transcript,
+};
+
+/// How long a notify command may hold up waiting work. After that it goes on unwatched.
+const NOTIFY_GRACE: Span = Span::from_secs(1);
+
+pub fn next(state: &State, now: Timestamp) -> Step {
+    chore(state, now)
+        .or_else(|| wind_down(state))
+        .or_else(|| commands::start_notifier(state))
+        .or_else(|| if state.is_halted() { None } else { work(state, now) })
+        .or_else(|| commands::attend(state, state.life.notifier.as_ref()?))
+        .unwrap_or(Step::Rest)
+}
+
+/// What is done at once, even while an effect is under way. Never an [`Effect`].
+pub fn chore(state: &State, now: Timestamp) -> Option<Step> {
+    if let Some(owed) = state.life.owed.front() {
+        return Some(Step::WriteReply(owed.clone()));
+    }
+    let leave_notifier = notifier_deadline(state).filter(|(_, deadline)| now >= *deadline);
+    let event = leave_notifier.map(|(folder, _)| Event::CommandLeft { folder });
+    event.or_else(|| budgets::on_time(state, now)).map(Step::Record)
+}
+
+/// When [`chore`] may next have something to do without any new record.
+pub fn alarm(state: &State) -> Option<Timestamp> {
+    notifier_deadline(state).map(|(_, deadline)| deadline).into_iter().chain(budgets::alarm(state)).min()
+}
+
+/// Whether what has been recorded since `effect` began makes it unwanted. `began` is the state then.
+pub fn interrupts(began: &State, state: &State, effect: &Effect) -> bool {
+    let custody =
+        |state: &State, folder| state.life.commands().find(|it| it.folder == folder).map(|it| it.custody);
+    match effect {
+        Effect::Ask { .. } => {
+            state.is_halted()
+                || state.thread.turn.as_ref().is_none_or(|turn| turn.fate.is_some())
+                || state.life.env_edition != began.life.env_edition
+                || state.settings.models != began.settings.models
+        }
+        Effect::Run { folder, .. } | Effect::Await { folder, .. } => {
+            custody(state, *folder) != custody(began, *folder)
+        }
+        Effect::CallTool { .. } => state.thread.calls().is_none_or(|calls| calls.stage != Stage::Started),
+        _ => false,
+    }
+}
+
+/// The notify command that this agent waits for while other work is due, and until when it may.
+fn notifier_deadline(state: &State) -> Option<(crate::Seq, Timestamp)> {
+    let notifier = state.life.notifier.as_ref().filter(|notifier| notifier.custody != Custody::Inherited)?;
+    let is_due = if state.is_halted() { wind_down(state).is_some() } else { state.has_work() };
+    is_due.then(|| (notifier.folder, Timestamp::min(notifier.started, state.time) + NOTIFY_GRACE))
+}
+
+/// What goes on although the task is halted or the turn is over: commands end, messages get outcomes.
+fn wind_down(state: &State) -> Option<Step> {
+    let life = &state.life;
+    if let Some(command) = &life.command
+        && (command.is_doomed || life.paused && life.block.is_none())
+    {
+        return commands::attend(state, command);
+    }
+    let cancelled = "the task was cancelled";
+    if let Some(turn) = &state.thread.turn {
+        match &turn.fate {
+            Some(Fate::End(outcome)) => return Some(end_turn(turn, outcome.clone())),
+            _ if life.cancelled => return Some(end_turn(turn, Outcome::Failed(cancelled.into()))),
+            _ => return None,
+        }
+    }
+    match life.queue.front() {
+        _ if !life.cancelled => None,
+        Some(letter) => Some(Event::Withdrawn { id: letter.id.clone(), reason: cancelled.to_owned() }.into()),
+        None => life.may_have_processes.then_some(Effect::EndProcesses.into()),
+    }
+}
+
+fn work(state: &State, now: Timestamp) -> Option<Step> {
+    let Some(turn) = &state.thread.turn else {
+        return Some(Event::TurnStarted { message: state.life.queue.front()?.id.clone() }.into());
+    };
+    if state.life.turn_is_inherited {
+        return Some(take_up(state));
+    }
+    if let Some(command) = &state.life.command {
+        return commands::attend(state, command);
+    }
+    if turn.fate == Some(Fate::Restart) {
+        return Some(restart(state, turn));
+    }
+    if let Some((subject, verdict)) = &turn.ladder.failure {
+        return Some(validating::remedy(state, turn, *subject, verdict));
+    }
+    Some(match &turn.phase {
+        Phase::Asking => asking::next(state, turn, now),
+        Phase::Calling(calls) => calls::next(state, calls),
+        Phase::Validating(candidate) => validating::next(state, turn, candidate, now),
+    })
+}
+
+/// Looks at what an earlier agent left, and records the decision.
+fn take_up(state: &State) -> Step {
+    let trace = match state.life.command.as_ref().map(|command| (command.folder, command.custody)) {
+        None => None,
+        Some((_, Custody::Found(trace))) => Some(trace),
+        Some((folder, _)) => return Effect::Inspect { folder }.into(),
+    };
+    let plan = recovery::plan(state, trace, &state.life.boot());
+    if state.life.crashed && state.settings.on_crash == OnCrash::AskUser {
+        let calls = plan.calls.iter().map(|call| format!(", call {}: {}", call.id, call.action.name()));
+        let decision = format!("{}{}", plan.decision.name(), calls.collect::<String>());
+        return Event::blocked(BlockKind::Crash, format!("the agent crashed; recovery would be {decision}"))
+            .into();
+    }
+    Event::Recovered(plan).into()
+}
+
+fn restart(state: &State, turn: &Turn) -> Step {
+    let done = state.thread.conversation.get(turn.start + 1..).unwrap_or_default();
+    let note = format!(
+        "[Your work on this was interrupted by a crash, and starts afresh. The steps below were already taken, and \
+         their effects remain. A call without a result may or may not have run.]\n{}",
+        transcript(done, 16 << 10)
+    );
+    Event::Restarted { note }.into()
+}
+
+fn end_turn(turn: &Turn, outcome: Outcome) -> Step {
+    Event::TurnEnded { message: turn.letter.id.clone(), outcome, forget: false }.into()
+}
+
+/// Blocks, except that a listener fails the one message and goes on.
+fn block_or_fail(state: &State, on: BlockKind, reason: String) -> Event {
+    if state.settings.listener {
+        Event::TurnAborted { outcome: Outcome::Failed(reason.into()) }
+    } else {
+        Event::blocked(on, reason)
+    }
+}

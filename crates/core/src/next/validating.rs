@@ -1,0 +1,95 @@
+//! What an answer must pass, and what follows when something fails.
+
+use super::{asking, block_or_fail, end_turn};
+use crate::{
+    Agent, BlockKind, Candidate, Event, Flaw, Level, Outcome, Purpose, Question, REVIEWER, Remedy, State,
+    Step, Subject, Timestamp, Turn, Verdict, clip, compaction, transcript,
+};
+
+pub(super) fn next(state: &State, turn: &Turn, candidate: &Candidate, now: Timestamp) -> Step {
+    let level = state.settings.validate;
+    let judge = |issues| Event::Validated {
+        subject: Subject::Answer,
+        verdict: Verdict::from_issues(issues),
+        usage: None,
+    };
+    if candidate.flaw == Some(Flaw::Refused) {
+        let cause = format!("the model declined to answer. {}", clip(&candidate.text, 2000));
+        let outcome = Outcome::Failed(cause.trim_end().into());
+        return Event::TurnEnded { message: turn.letter.id.clone(), outcome, forget: true }.into();
+    }
+    if let Some(issue) = basic_issue(state, candidate) {
+        return judge(vec![issue.to_owned()]).into();
+    }
+    if candidate.has_passed || level == Level::None {
+        return end_turn(turn, Outcome::Answered(candidate.text.clone()));
+    }
+    if let Some(check) = state.answer_checks().get(candidate.checking.ended) {
+        return Event::CommandStarted { purpose: Purpose::Check(check.clone()) }.into();
+    }
+    if level < Level::Full || !candidate.checking.issues.is_empty() {
+        return judge(candidate.checking.issues.clone()).into();
+    }
+    match &candidate.changes {
+        None => Event::CommandStarted { purpose: Purpose::Changes }.into(),
+        Some(changes) => {
+            asking::hold_up(state, turn, now).unwrap_or_else(|| review(state, turn, candidate, changes))
+        }
+    }
+}
+
+fn basic_issue(state: &State, candidate: &Candidate) -> Option<&'static str> {
+    match candidate.flaw {
+        Some(Flaw::CutCall) => {
+            Some("The token limit cut the reply off, so none of its calls ran. Work in smaller steps.")
+        }
+        _ if state.settings.validate == Level::None || state.settings.agent == Agent::Shell => None,
+        Some(Flaw::CutText) => {
+            Some("The token limit cut the reply off. Give the whole answer, more briefly.")
+        }
+        _ => candidate.text.trim().is_empty().then_some("The reply was empty."),
+    }
+}
+
+fn review(state: &State, turn: &Turn, candidate: &Candidate, changes: &str) -> Step {
+    let overflows = state.thread.attempt.request.overflows;
+    if overflows >= compaction::MAX_OVERFLOWS {
+        return Event::blocked(BlockKind::Error, "the request for a review does not fit the model's context")
+            .into();
+    }
+    let limit = (32 << 10) / 3_usize.pow(overflows);
+    let instructions = state.settings.listener.then_some(&*state.briefing.system);
+    let requests: Vec<_> =
+        instructions.into_iter().chain(turn.letters().map(|letter| &*letter.text)).collect();
+    let conversation = &state.thread.conversation;
+    let steps = conversation.get(turn.start + 1..conversation.len().saturating_sub(1)).unwrap_or_default();
+    let text = format!(
+        "<request>\n{}\n</request>\n<steps>\n{}\n</steps>\n<changes>\n{}\n</changes>\n<answer>\n{}\n</answer>\n\n\
+         Give your verdict as JSON.",
+        clip(&requests.join("\n\n"), limit),
+        transcript(steps, limit),
+        clip(changes, limit),
+        clip(&candidate.text, limit),
+    );
+    asking::ask_afresh(state, Question::Review, REVIEWER, text)
+}
+
+/// The next rung of the ladder. Past its end, a person is asked.
+pub(super) fn remedy(state: &State, turn: &Turn, subject: Subject, verdict: &Verdict) -> Step {
+    let rung = if subject == Subject::Call { turn.ladder.call_rung } else { turn.ladder.rung };
+    let mut ladder = state.settings.on_invalid.iter().skip(rung).copied();
+    let remedy = match state.settings.agent {
+        // Its command is never run again unasked.
+        Agent::Shell => ladder.find(|remedy| matches!(remedy, Remedy::AskUser | Remedy::Abort)),
+        _ if turn.ladder.is_pardoned => Some(Remedy::Retry),
+        _ => ladder.next(),
+    };
+    let reason = format!("validation failed: {}", verdict.summary());
+    match remedy.unwrap_or(Remedy::AskUser) {
+        remedy @ (Remedy::Retry | Remedy::Alternative) => {
+            Event::Remedied { remedy, note: verdict.feedback(subject) }.into()
+        }
+        Remedy::AskUser => block_or_fail(state, BlockKind::Check, reason).into(),
+        Remedy::Abort => end_turn(turn, Outcome::Failed(reason.into())),
+    }
+}

@@ -1,0 +1,281 @@
+//! A task's state as people and scripts are told it.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    BlockKind, Budgets, CallId, MessageId, Outcome, Phase, PlanStep, Purpose, Seq, Spent, State, StepStatus,
+    TaskId, Timestamp, Verdict, recovery::Recovered,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TaskState {
+    Queued,
+    Running,
+    Retrying,
+    Crashed,
+    Paused,
+    Blocked,
+    Done,
+    Failed,
+    Cancelled,
+    /// Its log cannot be read.
+    Damaged,
+}
+
+impl TaskState {
+    pub const ALL: [Self; 10] = [
+        Self::Queued,
+        Self::Running,
+        Self::Retrying,
+        Self::Crashed,
+        Self::Paused,
+        Self::Blocked,
+        Self::Done,
+        Self::Failed,
+        Self::Cancelled,
+        Self::Damaged,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Retrying => "retrying",
+            Self::Crashed => "crashed",
+            Self::Paused => "paused",
+            Self::Blocked => "blocked",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Damaged => "damaged",
+        }
+    }
+
+    /// Whether the task will go on by itself.
+    pub fn is_working(self) -> bool {
+        matches!(self, Self::Queued | Self::Running | Self::Retrying | Self::Crashed)
+    }
+
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Done | Self::Failed | Self::Cancelled)
+    }
+}
+
+impl fmt::Display for TaskState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl State {
+    pub fn standing(&self, has_agent: bool, now: Timestamp) -> TaskState {
+        let life = &self.life;
+        let has_command =
+            life.command.as_ref().is_some_and(|command| command.is_doomed || life.block.is_none());
+        let is_calling =
+            has_agent && self.thread.calls().is_some_and(|calls| calls.stage == crate::Stage::Started);
+        let is_waiting = self.thread.attempt.request.retry.as_ref().is_some_and(|retry| now < retry.at);
+        match () {
+            () if life.cancelled => TaskState::Cancelled,
+            () if life.paused && !has_command && !is_calling => TaskState::Paused,
+            () if life.block.is_some() => TaskState::Blocked,
+            // An outcome counts once its reply file is in place.
+            () if !self.has_work()
+                && life.owed.iter().all(|owed| matches!(owed.outcome, Outcome::Rejected(_))) =>
+            {
+                let has_failed = self.thread.last.as_ref().is_some_and(|(_, outcome)| !outcome.is_answer());
+                if has_failed { TaskState::Failed } else { TaskState::Done }
+            }
+            () if !has_agent && self.was_left_by_crash() && self.thread.turn.is_some() => TaskState::Crashed,
+            () if is_waiting => TaskState::Retrying,
+            () if has_agent => TaskState::Running,
+            () => TaskState::Queued,
+        }
+    }
+
+    /// What the open turn is in the middle of, as in "paused while …".
+    fn activity(&self) -> Option<&'static str> {
+        Some(
+            match (
+                self.life.command.as_ref().map(|command| &command.purpose),
+                &self.thread.turn.as_ref()?.phase,
+            ) {
+                (Some(Purpose::Call(_) | Purpose::Answer(_)), _) => "running a command",
+                (Some(Purpose::Check(_)), _) => "running a check",
+                (_, Phase::Asking) => "asking the model",
+                (_, Phase::Calling(_)) => match self.life.block.as_ref().map(|block| block.on) {
+                    Some(BlockKind::Approval) => "waiting for approval",
+                    Some(BlockKind::Question) => "waiting for an answer",
+                    _ => "calling a tool",
+                },
+                (_, Phase::Validating(_)) => "validating the answer",
+            },
+        )
+    }
+
+    pub(crate) fn note_pause(&mut self) {
+        if !self.life.paused {
+            self.life.paused_while = self.activity().map(str::to_owned);
+        }
+    }
+}
+
+/// All of a task's status that its log alone gives.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TaskReport {
+    pub id: TaskId,
+    pub name: Option<String>,
+    pub title: String,
+    pub state: TaskState,
+    /// When retrying, blocked, failed or damaged.
+    pub reason: Option<String>,
+    /// What it is doing, or was doing when it stopped.
+    pub phase: Option<String>,
+    /// The last answer.
+    pub answer: Option<String>,
+    /// The message of the open turn.
+    pub message_id: Option<MessageId>,
+    /// Messages that wait for their turn.
+    pub queued: usize,
+    pub interrupted_by_user: bool,
+    pub blocked_on: Option<BlockKind>,
+    pub pending: Option<Pending>,
+    pub retry_at: Option<Timestamp>,
+    pub progress: Option<Progress>,
+    pub validation: Option<Verdict>,
+    /// Of this task alone.
+    pub usage: Spent,
+    /// What counts against the budgets.
+    pub spent: Spent,
+    pub budgets: Budgets,
+    pub model: Option<String>,
+    pub workdir: PathBuf,
+    pub listener: bool,
+    pub parent: Option<TaskId>,
+    pub values: BTreeMap<String, Value>,
+    pub run: Option<RunReport>,
+    pub recoveries: Vec<Recovered>,
+    pub created: Timestamp,
+    pub updated: Timestamp,
+    pub format: u32,
+}
+
+/// The call that waits for a person.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Pending {
+    pub id: CallId,
+    pub tool: String,
+    pub args: Value,
+    pub question: Option<String>,
+    /// If the call has run, and it is the result that waits.
+    pub result: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Progress {
+    pub done_steps: usize,
+    pub total_steps: usize,
+    pub percent: usize,
+    pub current_action: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct RunReport {
+    pub id: Seq,
+    pub parent_id: Option<Seq>,
+    pub resume_count: u64,
+}
+
+impl TaskReport {
+    pub fn of(state: &State, has_agent: bool, now: Timestamp) -> Self {
+        let State { task, settings, life, thread, .. } = state;
+        let standing = state.standing(has_agent, now);
+        let block = life.block.as_ref().filter(|_| !life.cancelled);
+        let retry = thread.attempt.request.retry.as_ref().filter(|_| standing == TaskState::Retrying);
+        let failure = thread.last.as_ref().filter(|_| standing == TaskState::Failed);
+        let reason = (block.map(|block| block.reason.clone()))
+            .or_else(|| Some(retry?.cause.clone()))
+            .or_else(|| Some(failure?.1.text().to_string()));
+        Self {
+            id: task.id.clone(),
+            name: task.name.clone(),
+            title: task.title.clone(),
+            state: standing,
+            reason,
+            phase: if life.paused && state.has_work() {
+                life.paused_while.clone()
+            } else {
+                state.activity().map(str::to_owned)
+            },
+            answer: thread.answer.as_deref().map(str::to_owned),
+            message_id: thread.turn.as_ref().map(|turn| turn.letter.id.clone()),
+            queued: life.queue.len(),
+            interrupted_by_user: life.paused,
+            blocked_on: block.map(|block| block.on),
+            pending: Pending::of(state),
+            retry_at: retry.map(|retry| retry.at),
+            progress: Progress::of(&thread.plan),
+            validation: thread.validation.clone(),
+            usage: life.spent,
+            spent: state.spent(),
+            budgets: settings.budgets.clone(),
+            model: state.model().map(|model| model.model.clone()),
+            workdir: settings.workdir.clone(),
+            listener: settings.listener,
+            parent: task.parent.clone(),
+            values: thread.values.clone(),
+            run: (life.run.as_ref()).map(|run| RunReport {
+                id: run.id,
+                parent_id: run.parent_id,
+                resume_count: run.resume_count,
+            }),
+            recoveries: life.recoveries.iter().cloned().collect(),
+            created: task.created,
+            updated: state.time,
+            format: task.format,
+        }
+    }
+
+    /// For a task whose log cannot be read.
+    pub fn damaged(id: TaskId, cause: String, time: Timestamp) -> Self {
+        let blank = State::new(crate::Created::new(id, "", Default::default(), Default::default()), time);
+        Self { state: TaskState::Damaged, reason: Some(cause), ..Self::of(&blank, false, time) }
+    }
+}
+
+impl Pending {
+    fn of(state: &State) -> Option<Self> {
+        let (block, calls) = (state.life.block.as_ref()?, state.thread.calls()?);
+        let call =
+            calls.current().filter(|_| matches!(block.on, BlockKind::Approval | BlockKind::Question))?;
+        Some(Self {
+            id: calls.id(),
+            tool: call.name.clone(),
+            args: call.shown_arguments(),
+            question: (block.on == BlockKind::Question).then(|| block.reason.clone()),
+            result: state.thread.last_result().filter(|_| calls.has_result()).map(str::to_owned),
+        })
+    }
+}
+
+impl Progress {
+    pub fn of(plan: &[PlanStep]) -> Option<Self> {
+        let with = |status| plan.iter().filter(move |step| step.status == status);
+        let done_steps = with(StepStatus::Done).count();
+        Some(Self {
+            done_steps,
+            total_steps: plan.len(),
+            percent: (done_steps * 100).checked_div(plan.len())?,
+            current_action: with(StepStatus::Active).next().map(|step| step.title.clone()),
+        })
+    }
+}

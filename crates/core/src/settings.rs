@@ -1,0 +1,188 @@
+//! What a task is told at spawn. It is recorded, and only `resume` changes it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Budgets, Digest, ModelSpec, Price, Span, ToolSpec, is_default};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub agent: Agent,
+    pub workdir: PathBuf,
+    /// The model to ask, then its fallbacks. Empty if no model is needed.
+    pub models: Vec<ModelSpec>,
+    pub stream_timeout: Span,
+    pub max_turn_replies: u64,
+    pub validate: Level,
+    pub on_invalid: Vec<Remedy>,
+    pub on_crash: OnCrash,
+    pub max_children: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub effort: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_output_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub context_window: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_retries: Option<u32>,
+    /// For the shell agent's commands, for checks, and for calls that name no timeout.
+    #[serde(skip_serializing_if = "is_default")]
+    pub command_timeout: Option<Span>,
+    /// By model name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub prices: BTreeMap<String, Price>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub policy: Policy,
+    #[serde(skip_serializing_if = "is_default")]
+    pub budgets: Budgets,
+    #[serde(skip_serializing_if = "is_default")]
+    pub checks: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub check_after: Vec<CheckAfter>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub notify: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub listener: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            agent: Agent::default(),
+            workdir: PathBuf::new(),
+            models: Vec::new(),
+            stream_timeout: Span::from_secs(300),
+            max_turn_replies: 1000,
+            validate: Level::default(),
+            on_invalid: vec![Remedy::Retry, Remedy::Retry, Remedy::Alternative, Remedy::AskUser],
+            on_crash: OnCrash::default(),
+            max_children: 8,
+            effort: None,
+            max_output_tokens: None,
+            context_window: None,
+            max_retries: None,
+            command_timeout: None,
+            prices: BTreeMap::new(),
+            policy: Policy::default(),
+            budgets: Budgets::default(),
+            checks: Vec::new(),
+            check_after: Vec::new(),
+            notify: None,
+            listener: false,
+        }
+    }
+}
+
+/// Who answers a task's messages.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Agent {
+    /// A model with our tools.
+    #[default]
+    Builtin,
+    /// Each message is a command, and its standard output the answer.
+    Shell,
+}
+
+/// What the model is told before the first message. Recorded, so each request extends the last.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Briefing {
+    pub system: Arc<str>,
+    pub tools: Arc<[ToolSpec]>,
+    /// Added tools whose calls may be made again after a crash.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repeatable: BTreeSet<String>,
+}
+
+/// What the settings and the prompt were read from, to tell later what has changed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sources {
+    /// `None` for a file that did not exist.
+    pub files: BTreeMap<PathBuf, Option<Digest>>,
+    pub git_head: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Policy {
+    pub ask_before: ToolSet,
+    pub ask_after: ToolSet,
+    pub deny: ToolSet,
+    pub sandbox: SandboxMode,
+    pub allow_write: Vec<PathBuf>,
+}
+
+/// Tool names, or `all`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolSet(pub BTreeSet<String>);
+
+impl ToolSet {
+    pub const ALL: &str = "all";
+
+    pub fn has(&self, tool: &str) -> bool {
+        self.0.contains(tool) || self.0.contains(Self::ALL)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckAfter {
+    pub tools: ToolSet,
+    pub command: String,
+}
+
+/// In order of strictness.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum SandboxMode {
+    #[default]
+    Off,
+    Workspace,
+    ReadOnly,
+}
+
+/// What an answer must pass. Each level includes the one before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Level {
+    None,
+    /// Not empty, not cut off.
+    #[default]
+    Basic,
+    /// Each check exits 0.
+    Strict,
+    /// A model with a fresh context passes it.
+    Full,
+}
+
+/// What follows a failed validation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Remedy {
+    Retry,
+    Alternative,
+    AskUser,
+    Abort,
+}
+
+/// What an agent does with a turn that a crash left open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum OnCrash {
+    #[default]
+    Auto,
+    AskUser,
+    Restart,
+}

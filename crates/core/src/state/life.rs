@@ -1,0 +1,131 @@
+//! The part of the state that going back in time never undoes.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Block, BootId, Letter, MessageId, Outcome, Purpose, Queue, Receipt, Seq, Spent, Timestamp, Trace,
+    recovery::Recovered,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Life {
+    /// The latest start of an agent.
+    pub run: Option<Run>,
+    /// An agent died with the turn open, and no recovery or person has dealt with that.
+    pub crashed: bool,
+    /// The open turn is an earlier agent's, and this one has not taken it up.
+    pub turn_is_inherited: bool,
+    /// The latest [`Self::MAX_RECOVERIES`]; the log has all.
+    pub recoveries: VecDeque<Recovered>,
+    /// The last record that a crash loop would not have written.
+    pub progress: Seq,
+
+    pub paused: bool,
+    /// What the task was doing when it was paused.
+    pub paused_while: Option<String>,
+    pub block: Option<Block>,
+    pub cancelled: bool,
+
+    pub queue: Queue,
+    /// The latest [`Self::MAX_RECEIPTS`]. Staged mail is removed before more than that is taken.
+    pub receipts: VecDeque<Receipt>,
+    /// Reply files that the log does not mark as written.
+    pub owed: VecDeque<Owed>,
+
+    /// The turn's command.
+    pub command: Option<Command>,
+    pub notifier: Option<Command>,
+    /// Reports for the notify command, oldest first, at most [`Self::MAX_NOTICES`].
+    pub notices: VecDeque<Value>,
+    /// A command has run, so processes of it may still live.
+    pub may_have_processes: bool,
+
+    pub spent: Spent,
+    pub family_spent: Spent,
+    pub has_reached_server: bool,
+    /// Counts replacements of the saved environment.
+    pub env_edition: u32,
+}
+
+impl Life {
+    pub const MAX_RECOVERIES: usize = 1000;
+    pub const MAX_RECEIPTS: usize = 512;
+    pub const MAX_NOTICES: usize = 16;
+
+    pub fn boot(&self) -> BootId {
+        self.run.as_ref().map(|run| run.boot.clone()).unwrap_or_default()
+    }
+
+    pub fn commands(&self) -> impl Iterator<Item = &Command> {
+        self.command.iter().chain(&self.notifier)
+    }
+
+    /// The slot that holds the command in `folder`.
+    pub(crate) fn slot(&mut self, folder: Seq) -> Option<&mut Option<Command>> {
+        let holds = |slot: &&mut Option<Command>| slot.as_ref().is_some_and(|held| held.folder == folder);
+        [&mut self.command, &mut self.notifier].into_iter().find(holds)
+    }
+}
+
+/// One start of an agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// The record that began it.
+    pub id: Seq,
+    pub parent_id: Option<Seq>,
+    /// How many runs came before.
+    pub resume_count: u64,
+    pub pid: u32,
+    pub boot: BootId,
+    pub is_open: bool,
+}
+
+/// A command that the log has started and not ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    pub folder: Seq,
+    pub purpose: Purpose,
+    pub boot: BootId,
+    pub started: Timestamp,
+    pub custody: Custody,
+    /// It is to be stopped.
+    pub is_doomed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Custody {
+    /// This agent has just logged it, so it knows that it has not begun.
+    Ours,
+    /// Only its folder can tell what became of it.
+    Inherited,
+    Found(Trace),
+}
+
+/// A reply file to write.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Owed {
+    pub id: MessageId,
+    pub outcome: Outcome,
+    pub earlier_replies: u32,
+}
+
+impl Owed {
+    pub fn to(letter: &Letter, outcome: Outcome) -> Self {
+        Self { id: letter.id.clone(), outcome, earlier_replies: letter.earlier_replies }
+    }
+
+    pub fn file_name(&self) -> String {
+        let extension = if self.outcome.is_answer() { "md" } else { "error" };
+        match self.earlier_replies {
+            0 => format!("{}.{extension}", self.id),
+            earlier => format!("{}.{}.{extension}", self.id, earlier.saturating_add(1)),
+        }
+    }
+
+    pub fn content(&self) -> &str {
+        self.outcome.text()
+    }
+}

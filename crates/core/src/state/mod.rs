@@ -1,0 +1,94 @@
+//! What a log adds up to. Snapshots cache it; it is no part of the stored format.
+
+mod life;
+mod queue;
+mod thread;
+
+pub use life::*;
+pub use queue::*;
+use serde::{Deserialize, Serialize};
+pub use thread::*;
+
+use crate::{Briefing, Created, Level, ModelSpec, Seq, Settings, Sources, Spent, TaskId, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    /// Of the last record.
+    pub seq: Seq,
+    pub time: Timestamp,
+    pub task: Identity,
+    pub settings: Settings,
+    pub briefing: Briefing,
+    pub life: Life,
+    pub thread: Thread,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub format: u32,
+    pub id: TaskId,
+    pub name: Option<String>,
+    pub title: String,
+    pub parent: Option<TaskId>,
+    pub created: Timestamp,
+    pub sources: Sources,
+}
+
+impl State {
+    /// The state after the first record.
+    pub fn new(created: Created, time: Timestamp) -> Self {
+        let Created { format, id, name, title, parent, settings, briefing, sources } = created;
+        let task = Identity { format, id, name, title, parent, created: time, sources };
+        Self { seq: 1, time, task, settings, briefing, life: Life::default(), thread: Thread::default() }
+    }
+
+    /// Stopped by a person, for one, or for good.
+    pub fn is_halted(&self) -> bool {
+        self.life.paused || self.life.block.is_some() || self.life.cancelled
+    }
+
+    /// Whether a message still lacks its outcome.
+    pub fn has_work(&self) -> bool {
+        self.thread.turn.is_some() || !self.life.queue.is_empty()
+    }
+
+    /// Whether working time passes.
+    pub fn is_working(&self) -> bool {
+        self.life.run.as_ref().is_some_and(|run| run.is_open)
+            && self.thread.turn.is_some()
+            && self.life.block.is_none()
+            && (!self.life.paused || self.life.command.is_some())
+    }
+
+    /// Whether a crash left the open turn, if no agent lives.
+    pub fn was_left_by_crash(&self) -> bool {
+        self.life.crashed || self.life.run.as_ref().is_some_and(|run| run.is_open)
+    }
+
+    /// The model to ask now.
+    pub fn model(&self) -> Option<&ModelSpec> {
+        self.settings.models.get(self.thread.attempt.model).or(self.settings.models.first())
+    }
+
+    /// What counts against the budgets.
+    pub fn spent(&self) -> Spent {
+        if self.settings.listener {
+            self.thread.attempt.spent
+        } else {
+            self.life.spent + self.life.family_spent
+        }
+    }
+
+    /// The checks that the level calls for.
+    pub fn answer_checks(&self) -> &[String] {
+        if self.settings.validate >= Level::Strict { &self.settings.checks } else { &[] }
+    }
+
+    pub fn call_checks(&self, tool: &str) -> impl Iterator<Item = &String> {
+        self.settings
+            .check_after
+            .iter()
+            .filter(move |check| check.tools.has(tool))
+            .map(|check| &check.command)
+    }
+}

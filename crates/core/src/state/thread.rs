@@ -1,0 +1,214 @@
+//! The conversation and the open turn: the part of the state that a fork copies and a rewind undoes.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    CallId, Digest, Entry, Fault, Guard, Letter, MessageId, Outcome, PlanStep, Seq, Spent, Subject,
+    Timestamp, ToolCall, Verdict,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub conversation: Vec<Arc<Entry>>,
+    /// Whether the first entry is the prompt, which compaction keeps.
+    pub starts_with_prompt: bool,
+    /// The size of the conversation as the provider last counted it: tokens, for so many entries.
+    pub counted: (u64, usize),
+    pub turn: Option<Turn>,
+    pub attempt: Attempt,
+    /// How the last turn ended.
+    pub last: Option<(MessageId, Outcome)>,
+    pub answer: Option<Arc<str>>,
+    pub validation: Option<Verdict>,
+    pub plan: Vec<PlanStep>,
+    pub values: BTreeMap<String, Value>,
+}
+
+/// The work on one message.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    pub letter: Arc<Letter>,
+    /// Messages that joined it, and share its outcome.
+    pub steered: Vec<Arc<Letter>>,
+    /// Where its message stands in the conversation.
+    pub start: usize,
+    /// A model reply is committed.
+    pub has_acted: bool,
+    pub phase: Phase,
+    /// Replies since the turn began, or since a person let it past the cap.
+    pub replies: u64,
+    pub ladder: Ladder,
+    /// What is to happen once the command has been stopped.
+    pub fate: Option<Fate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fate {
+    End(Outcome),
+    Restart,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Phase {
+    Asking,
+    Calling(Calls),
+    Validating(Candidate),
+}
+
+/// The calls of one reply, which run in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Calls {
+    pub reply: Seq,
+    /// The one under way.
+    pub index: usize,
+    pub stage: Stage,
+    pub list: Vec<ToolCall>,
+}
+
+/// How far the call under way has come.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    Fresh,
+    Approved,
+    /// A file change whose hashes are logged.
+    Prepared(Guard),
+    /// An added tool is being called by this agent.
+    Started,
+    /// An added tool was being called, and nobody waits for it now.
+    Orphaned,
+    /// The shell agent's command gave no outcome, for this cause.
+    Lost(String),
+    /// It has its result, and its checks are running.
+    Checking(Checking),
+    /// It has its result, and waits for a person.
+    Held,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checking {
+    /// How many checks have ended.
+    pub ended: usize,
+    pub issues: Vec<String>,
+}
+
+/// An answer that has not been given yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    pub text: Arc<str>,
+    pub flaw: Option<Flaw>,
+    pub checking: Checking,
+    /// For the reviewer.
+    pub changes: Option<String>,
+    pub has_passed: bool,
+}
+
+/// What the reply's own end showed to be wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Flaw {
+    CutText,
+    CutCall,
+    Refused,
+}
+
+/// The position among the remedies for failed validations.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ladder {
+    /// A failure that has had no remedy yet.
+    pub failure: Option<(Subject, Verdict)>,
+    pub rung: usize,
+    /// Checks of calls climb apart, and start again after a pass.
+    pub call_rung: usize,
+    /// A person has let the turn go on, so the next failure is retried.
+    pub is_pardoned: bool,
+    /// The last failed call with its result, and how often in a row it has been so.
+    pub repeats: Option<(Digest, u32)>,
+}
+
+/// What the work on the current message has met. It outlasts the message's return to the queue.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub began: Option<Timestamp>,
+    pub spent: Spent,
+    /// An index into the settings' models.
+    pub model: usize,
+    pub request: Request,
+    /// The conversation before a compaction that made room for a message which may never fit.
+    pub uncompacted: Option<Vec<Arc<Entry>>>,
+}
+
+/// The tries at one model request.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    /// A fault that nothing has been decided about.
+    pub fault: Option<Fault>,
+    pub retry: Option<Retry>,
+    /// With the current model.
+    pub failures: u32,
+    pub all_failures: u32,
+    pub switches: usize,
+    pub has_dropped_reasoning: bool,
+    pub overflows: u32,
+    pub must_compact: bool,
+    pub has_compacted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Retry {
+    pub at: Timestamp,
+    pub cause: String,
+}
+
+impl Turn {
+    pub fn calls(&self) -> Option<&Calls> {
+        match &self.phase {
+            Phase::Calling(calls) => Some(calls),
+            _ => None,
+        }
+    }
+
+    /// Its own message, then those that joined it.
+    pub fn letters(&self) -> impl DoubleEndedIterator<Item = &Arc<Letter>> {
+        std::iter::once(&self.letter).chain(&self.steered)
+    }
+}
+
+impl Calls {
+    pub fn id(&self) -> CallId {
+        CallId { reply: self.reply, index: self.index }
+    }
+
+    pub fn current(&self) -> Option<&ToolCall> {
+        self.list.get(self.index)
+    }
+
+    pub fn has_result(&self) -> bool {
+        matches!(self.stage, Stage::Checking(_) | Stage::Held)
+    }
+
+    /// The calls that have no result yet.
+    pub fn open(&self) -> impl Iterator<Item = (CallId, &ToolCall)> {
+        let first = self.index + usize::from(self.has_result());
+        self.list
+            .iter()
+            .enumerate()
+            .skip(first)
+            .map(|(index, call)| (CallId { reply: self.reply, index }, call))
+    }
+}
+
+impl Thread {
+    pub fn calls(&self) -> Option<&Calls> {
+        self.turn.as_ref()?.calls()
+    }
+
+    /// The text of the latest call's result, if nothing has come after it.
+    pub fn last_result(&self) -> Option<&str> {
+        match &**self.conversation.last()? {
+            Entry::ToolResult { text, .. } => Some(text),
+            _ => None,
+        }
+    }
+}

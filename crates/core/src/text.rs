@@ -1,0 +1,66 @@
+//! Shortening text, and writing a conversation out for another model to read.
+
+use std::{borrow::Cow, sync::Arc};
+
+use crate::{Entry, Part};
+
+/// At most about `limit` bytes, from the start and the end.
+pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
+    if text.len() <= limit {
+        return text.into();
+    }
+    let head = &text[..text.floor_char_boundary(limit / 2)];
+    let tail = &text[text.ceil_char_boundary(text.len() - limit / 2)..];
+    format!("{head} […{} bytes left out…] {tail}", text.len() - head.len() - tail.len()).into()
+}
+
+/// The entries as plain text of about `limit` bytes. Long items give way first.
+pub(crate) fn transcript(entries: &[Arc<Entry>], limit: usize) -> String {
+    let mut items: Vec<(Cow<'_, str>, &str)> = Vec::new();
+    for entry in entries {
+        match &**entry {
+            Entry::User(text) => items.push(("User".into(), text)),
+            Entry::ToolResult { text, .. } => items.push(("Result".into(), text)),
+            Entry::Assistant(parts) => items.extend(parts.iter().filter_map(|part| match part {
+                Part::Text { text, .. } => Some(("Assistant".into(), text.as_str())),
+                Part::Call(call) => Some((format!("Call of {}", call.name).into(), call.arguments.as_str())),
+                Part::Opaque(_) => None,
+            })),
+        }
+    }
+    let share = fair_share(items.iter().map(|(_, text)| text.len()).collect(), limit).max(120);
+    let lines: Vec<_> = items.iter().map(|(label, text)| format!("{label}: {}", clip(text, share))).collect();
+    clip(&lines.join("\n"), limit + limit / 4).into_owned()
+}
+
+/// The largest size at which `sizes`, each cut to it, add up to no more than `total`.
+fn fair_share(mut sizes: Vec<usize>, mut total: usize) -> usize {
+    sizes.sort_unstable();
+    for (taken, size) in sizes.iter().enumerate() {
+        let share = total / (sizes.len() - taken);
+        if *size > share {
+            return share;
+        }
+        total -= size;
+    }
+    usize::MAX
+}
+
+impl Entry {
+    /// The bytes that a model reads of it.
+    pub fn size(&self) -> usize {
+        let of_part = |part: &Part| match part {
+            Part::Text { text, .. } => text.len(),
+            Part::Call(call) => call.name.len() + call.arguments.len(),
+            Part::Opaque(_) => 0,
+        };
+        match self {
+            Self::User(text) | Self::ToolResult { text, .. } => text.len(),
+            Self::Assistant(parts) => parts.iter().map(of_part).sum(),
+        }
+    }
+}
+
+pub(crate) fn size_of_all(entries: &[Arc<Entry>]) -> usize {
+    entries.iter().map(|entry| entry.size()).sum()
+}
