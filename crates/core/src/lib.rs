@@ -50,6 +50,9 @@ pub use time::*;
 pub use tools::*;
 pub use validation::*;
 
+/// Differs between any two versions of this crate's source. A saved [`State`] suits only its own build.
+pub const BUILD: &str = env!("SOURCE_HASH");
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

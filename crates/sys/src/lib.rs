@@ -1,5 +1,6 @@
 //! The system calls that basis-tasks needs. Linux gets the exact ones; other Unixes get a fallback.
 
+mod files;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(any(test, not(target_os = "linux")))]
@@ -11,6 +12,7 @@ mod signals;
 
 use std::path::PathBuf;
 
+pub use files::{forget_cache, make_fifo, rename_new};
 #[cfg(target_os = "linux")]
 use linux as os;
 pub use os::{

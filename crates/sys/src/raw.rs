@@ -91,3 +91,13 @@ pub fn try_read_lease(file: &std::fs::File) -> io::Result<()> {
     let _ = control(libc::F_SETLEASE, libc::F_UNLCK);
     Ok(())
 }
+
+/// rustix lacks this on macOS.
+pub fn make_fifo(path: &std::path::Path) -> io::Result<()> {
+    let path = std::ffi::CString::new(path.as_os_str().as_encoded_bytes())?;
+    // SAFETY: the string ends in a zero and outlives the call.
+    match unsafe { libc::mkfifo(path.as_ptr(), 0o600) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

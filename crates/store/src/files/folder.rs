@@ -1,0 +1,163 @@
+//! One task's folder: its making, its lock and its removal.
+
+use std::{
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use basis_tasks_core::{Record, TaskId};
+
+use super::{DataDir, env, marker};
+use crate::{
+    Audience, Disk, DiskFile, Env, Error, Lock, Open, Result,
+    error::IoResult,
+    log::{self, Log},
+};
+
+pub const LOG: &str = "log.jsonl";
+pub const LOCK: &str = "lock";
+pub const INBOX: &str = "inbox";
+pub const STAGING: &str = "staging";
+pub const OUTBOX: &str = "outbox";
+pub const REJECTED: &str = "rejected";
+pub const BELLS: &str = "bells";
+const CALLS: &str = "calls";
+
+/// A probe lasts microseconds, unless its process is descheduled in the middle.
+const PROBE_RETRIES: u32 = 2000;
+const PROBE_PAUSE: Duration = Duration::from_millis(1);
+
+pub struct Folder<D> {
+    pub data: DataDir<D>,
+    pub id: TaskId,
+    pub path: PathBuf,
+}
+
+impl<D: Disk> Folder<D> {
+    pub fn new(data: DataDir<D>, id: &TaskId) -> Self {
+        Self { path: data.tasks().join(id.as_str()), id: id.clone(), data }
+    }
+
+    pub fn disk(&self) -> &D {
+        &self.data.disk
+    }
+
+    pub fn join(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub fn exists(&self) -> Result<bool> {
+        Ok(self.data.stat(&self.path)?.is_some())
+    }
+
+    pub fn expect_present(&self) -> Result<()> {
+        if self.exists()? { Ok(()) } else { Err(Error::no_task(&self.id)) }
+    }
+
+    /// The caller may report a task that exists as made, though its maker died before the last sync.
+    pub fn expect_absent(&self) -> Result<()> {
+        if !self.exists()? {
+            return Ok(());
+        }
+        self.data.sync_folder(&self.data.tasks())?;
+        Err(Error::Exists(self.id.clone()))
+    }
+
+    /// Puts a failure down to the task's removal, if it is gone.
+    pub fn or_gone<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(
+            |error| if matches!(self.exists(), Ok(false)) { Error::no_task(&self.id) } else { error },
+        )
+    }
+
+    /// The path of a subfolder, which is made again if someone has removed it.
+    pub fn subfolder(&self, name: &str) -> Result<PathBuf> {
+        let path = self.join(name);
+        if self.data.stat(&path)?.is_none() {
+            self.data.make_folder(&path)?;
+            self.data.sync_folder(&self.path)?;
+        }
+        Ok(path)
+    }
+
+    pub fn open_log(&self, mode: Open) -> Result<Log<D::File>> {
+        let path = self.join(LOG);
+        Ok(Log::new(self.or_gone(self.disk().open(&path, mode).doing("open", &path))?, &path))
+    }
+
+    pub fn ring(&self, audience: Audience) {
+        self.disk().ring(&self.join(BELLS), audience);
+    }
+
+    pub fn create(&self, records: &[Record], env: &Env) -> Result<()> {
+        crate::api::expect_first_records(records)?;
+        let mut lines = Vec::new();
+        for record in records {
+            log::encode(record, 0, &mut lines)?;
+        }
+        let draft = self.data.draft()?;
+        let made = self.build(&draft, &lines, env).and_then(|()| self.disk().rename(&draft, &self.path));
+        if let Err(cause) = made {
+            self.data.delete(&draft);
+            self.expect_absent()?;
+            return Err(cause).doing("create", &self.path);
+        }
+        self.data.sync_folder(&self.data.tasks())
+    }
+
+    /// All writes come before the first sync, so that a journalling file system commits them together.
+    fn build(&self, draft: &Path, lines: &[u8], env: &Env) -> std::io::Result<()> {
+        self.disk().make_folder(draft)?;
+        for name in [INBOX, STAGING, OUTBOX, CALLS, BELLS] {
+            self.disk().make_folder(&draft.join(name))?;
+        }
+        self.disk().open(&draft.join(LOCK), Open::Create)?;
+        self.data.write(&draft.join(marker::CLEAR), &marker::BLANK)?;
+        let log = self.data.write(&draft.join(LOG), lines)?;
+        let env = self.data.write(&draft.join(env::FILE), &env::encode(env))?;
+        log.sync()?;
+        env.sync()?;
+        self.disk().sync_folder(draft)
+    }
+
+    pub fn lock(&self) -> Result<Option<D::File>> {
+        let path = self.join(LOCK);
+        for _ in 0..PROBE_RETRIES {
+            let mut file = self.or_gone(self.disk().open(&path, Open::Create).doing("open", &path))?;
+            if file.try_lock(Lock::Exclusive).doing("lock", &path)? {
+                // The last holder may have removed the task, and its id may be in use again.
+                let locked = file.stat().doing("look at", &path)?.identity;
+                if self.data.stat(&path)?.is_some_and(|found| found.identity == locked) {
+                    return Ok(Some(file));
+                }
+            } else if !file.try_lock(Lock::Shared).doing("probe", &path)? {
+                return Ok(None);
+            }
+            drop(file);
+            // Uneven, so that two who want the lock do not keep each other out with their probes.
+            self.disk().sleep(PROBE_PAUSE.mul_f64(f64::from(self.disk().random() as u8) / 128.0));
+        }
+        Err(std::io::Error::new(ErrorKind::TimedOut, "a stopped process holds it")).doing("lock", &path)
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        let doomed = match self.data.doom(&self.path) {
+            // Removing tasks is the way out of a full disk, so it must not need room in another folder.
+            Err(error) if error.is_full_disk() => {
+                let aside = self.data.tasks().join(format!(".{}", self.id));
+                self.data.delete(&aside);
+                self.disk().rename(&self.path, &aside).doing("remove", &self.path)?;
+                aside
+            }
+            result => result?,
+        };
+        self.data.sync_folder(&self.data.tasks())?;
+        for audience in [Audience::Holder, Audience::Viewers] {
+            self.disk().ring(&doomed.join(BELLS), audience);
+        }
+        self.data.delete(&doomed);
+        self.data.sweep();
+        Ok(())
+    }
+}

@@ -1,0 +1,241 @@
+//! What the holder of a task's lock does with its files.
+
+use std::{collections::BTreeMap, io::ErrorKind};
+
+use basis_tasks_core::{Digest, Event, Mail, MessageId, Owed, Receipt, Record, State};
+
+use super::{
+    Folder, Ids,
+    folder::{INBOX, OUTBOX, STAGING},
+    snapshot, staging,
+};
+use crate::{
+    Audience, Disk, DiskFile, Error, Journal, MAX_BATCH, Open, Position, Result,
+    api::expect_seq,
+    error::IoResult,
+    log::{self, Log},
+    replay::replay,
+};
+
+pub struct FileJournal<D: Disk> {
+    folder: Folder<D>,
+    /// `None` only while it is dropped.
+    lock: Option<D::File>,
+    /// `None` until the log is loaded.
+    writer: Option<Writer<D::File>>,
+    /// The write or sync that failed.
+    poison: Option<String>,
+}
+
+struct Writer<F> {
+    log: Log<F>,
+    end: Position,
+    synced: Position,
+    snapshot_due: u64,
+    /// Read when first needed.
+    ids: Option<Ids<F>>,
+    /// For mail that was logged and is not yet discarded: whether it was turned down.
+    turned_down: BTreeMap<Receipt, bool>,
+}
+
+impl<D: Disk> FileJournal<D> {
+    pub fn new(folder: Folder<D>, lock: D::File) -> Self {
+        Self { folder, lock: Some(lock), writer: None, poison: None }
+    }
+
+    fn writer(&mut self) -> Result<(&mut Writer<D::File>, &Folder<D>)> {
+        self.expect_unpoisoned()?;
+        let writer = match self.writer.take() {
+            Some(writer) => writer,
+            None => Writer::open(&self.folder)?.0,
+        };
+        Ok((self.writer.insert(writer), &self.folder))
+    }
+
+    fn expect_unpoisoned(&self) -> Result<()> {
+        self.poison.clone().map_or(Ok(()), |cause| Err(Error::Poisoned(cause)))
+    }
+
+    fn poisoned_by<T>(&mut self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|error| self.poison = Some(error.to_string()))
+    }
+
+    /// Judges a leftover again, since the record that did so may be from before a snapshot.
+    fn was_turned_down(&mut self, receipt: &Receipt) -> Result<bool> {
+        if let Some(known) = self.writer()?.0.turned_down.remove(receipt) {
+            return Ok(known);
+        }
+        Ok(match staging::read(&self.folder, receipt)? {
+            Some(Mail::Message { letter, keyed: true }) => {
+                self.taken(&letter.id)? != Some(Digest::of(&*letter.text))
+            }
+            Some(Mail::Message { .. } | Mail::Control(_)) => false,
+            Some(Mail::Rejected { .. }) => true,
+            None => self.folder.data.stat(&staging::path(&self.folder, receipt))?.is_some(),
+        })
+    }
+}
+
+impl<F: DiskFile> Writer<F> {
+    fn open<D: Disk<File = F>>(folder: &Folder<D>) -> Result<(Self, State)> {
+        let log = folder.open_log(Open::Update)?;
+        let saved = snapshot::read(folder, &log);
+        let (offset, bytes) = saved.as_ref().map_or((0, 0), |saved| (saved.position.offset, saved.bytes));
+        // The last owner may have died before a sync, or after one that failed. In that case the cache
+        // shows records that no sync will save.
+        log.file.sync().doing("sync", &log.path)?;
+        log.file.forget_cache(offset);
+        // The task's maker may have died before its last sync, too.
+        folder.data.sync_folder(&folder.data.tasks())?;
+        let saved = saved.map(|saved| (saved.state, saved.position));
+        let (state, end) = replay(&log.path, saved, |from, visit| log.read(from, visit))?;
+        let torn = log.length()?.saturating_sub(end.offset);
+        if torn > 0 {
+            tracing::warn!(bytes = torn, after = end.seq, "dropping a torn end of the log");
+            log.file.truncate(end.offset).and_then(|()| log.file.sync()).doing("shorten", &log.path)?;
+        }
+        let snapshot_due = snapshot::next_due(offset, bytes);
+        Ok((Self { log, end, synced: end, snapshot_due, ids: None, turned_down: BTreeMap::new() }, state))
+    }
+
+    fn append(&mut self, record: &Record) -> Result<()> {
+        let mut line = Vec::with_capacity(512);
+        let check = log::encode(record, self.end.seq - self.synced.seq, &mut line)?;
+        self.log.file.write_at(&line, self.end.offset).doing("write to", &self.log.path)?;
+        self.end = Position { seq: record.seq, offset: self.end.offset + line.len() as u64, check };
+        if let Some(ids) = &mut self.ids {
+            ids.note(record);
+        }
+        if let Some(receipt) = &record.receipt {
+            let turned_down = matches!(record.event, Event::Rejected { .. } | Event::Refused { .. })
+                && (staging::dropped_name(receipt).is_some() || record.event.takes_id().is_some());
+            self.turned_down.insert(receipt.clone(), turned_down);
+        }
+        Ok(())
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        if self.synced != self.end {
+            self.log.file.sync().doing("sync", &self.log.path).inspect_err(|_| {
+                // Readers should not see what the disk may not have. The next owner makes sure.
+                let _ = self.log.file.truncate(self.synced.offset);
+            })?;
+            self.synced = self.end;
+        }
+        Ok(())
+    }
+
+    fn ids<D: Disk<File = F>>(&mut self, folder: &Folder<D>) -> Result<(&mut Ids<F>, &Log<F>)> {
+        let ids = match self.ids.take() {
+            Some(ids) => ids,
+            None => Ids::load(folder, &self.log, Open::Update)?,
+        };
+        Ok((self.ids.insert(ids), &self.log))
+    }
+}
+
+impl<D: Disk> Journal for FileJournal<D> {
+    fn load(&mut self) -> Result<State> {
+        self.expect_unpoisoned()?;
+        self.writer = None;
+        let (writer, state) = Writer::open(&self.folder)?;
+        self.writer = Some(writer);
+        self.snapshot(&state)?;
+        Ok(state)
+    }
+
+    fn append(&mut self, record: &Record) -> Result<()> {
+        let (writer, _) = self.writer()?;
+        expect_seq(writer.end.seq + 1, record)?;
+        let result = writer.append(record);
+        self.poisoned_by(result)
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        let result = self.writer()?.0.sync();
+        self.poisoned_by(result)
+    }
+
+    fn announce(&mut self) {
+        self.folder.ring(Audience::Viewers);
+    }
+
+    fn staged(&mut self) -> Result<Vec<Receipt>> {
+        let mut batch = staging::in_order(&self.folder)?;
+        batch.truncate(MAX_BATCH);
+        // If a power cut undid a rename that the log knows of, the file would be accepted twice.
+        if !batch.is_empty() {
+            self.folder.data.sync_folder(&self.folder.join(STAGING))?;
+        }
+        if batch.iter().any(|receipt| staging::dropped_name(receipt).is_some()) {
+            self.folder.data.sync_folder(&self.folder.subfolder(INBOX)?)?;
+        }
+        Ok(batch)
+    }
+
+    fn open(&mut self, receipt: &Receipt) -> Result<Option<Mail>> {
+        let mail = staging::read(&self.folder, receipt)?;
+        if mail.is_none() {
+            staging::give_back(&self.folder, receipt)?;
+        }
+        Ok(mail)
+    }
+
+    fn discard(&mut self, receipts: &[Receipt]) -> Result<()> {
+        if receipts.is_empty() {
+            return Ok(());
+        }
+        self.sync()?;
+        for receipt in receipts {
+            if self.was_turned_down(receipt)? {
+                staging::reject(&self.folder, receipt)?;
+            } else {
+                let path = staging::path(&self.folder, receipt);
+                self.folder.disk().remove_file(&path).if_found().doing("remove", &path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn taken(&mut self, message: &MessageId) -> Result<Option<Digest>> {
+        let (writer, folder) = self.writer()?;
+        let (ids, log) = writer.ids(folder)?;
+        ids.get(log, message)
+    }
+
+    fn write_reply(&mut self, owed: &Owed) -> Result<()> {
+        self.sync()?;
+        let (data, outbox) = (&self.folder.data, self.folder.subfolder(OUTBOX)?);
+        let (draft, path) = (data.draft()?, outbox.join(owed.file_name()));
+        let written = data.write_synced(&draft, owed.content().as_bytes());
+        match written.and_then(|()| data.disk.rename_new(&draft, &path)).inspect_err(|_| data.delete(&draft))
+        {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            result => result.doing("write", &path)?,
+        }
+        data.sync_folder(&outbox)
+    }
+
+    fn snapshot(&mut self, state: &State) -> Result<()> {
+        let (writer, _) = self.writer()?;
+        if writer.end.offset <= writer.snapshot_due || state.seq != writer.end.seq {
+            return Ok(());
+        }
+        self.sync()?;
+        let (writer, folder) = self.writer()?;
+        let end = writer.end;
+        if let Err(error) = writer.ids(folder).and_then(|(ids, log)| ids.save(folder, log, end)) {
+            tracing::warn!(%error, "no index of ids was saved");
+        }
+        writer.snapshot_due = snapshot::next_due(end.offset, snapshot::write(folder, state, end));
+        Ok(())
+    }
+}
+
+impl<D: Disk> Drop for FileJournal<D> {
+    fn drop(&mut self) {
+        // Freed first, so that those who are rung find it free.
+        self.lock = None;
+        self.announce();
+    }
+}

@@ -1,0 +1,193 @@
+//! The store in files. `docs/log-format.md` shows the layout.
+
+mod data_dir;
+mod env;
+mod folder;
+mod ids;
+mod inbox;
+mod journal;
+mod marker;
+mod names;
+mod snapshot;
+mod staging;
+
+use std::path::{Path, PathBuf};
+
+use basis_tasks_core::{Digest, Mail, MessageId, Receipt, Record, State, TaskId};
+use data_dir::DataDir;
+use folder::Folder;
+use ids::Ids;
+use journal::FileJournal;
+
+use crate::{
+    Accepted, Audience, Bell, Disk, DiskFile, Env, Journal, Lock, Open, Paths, Position, RealDisk, Result,
+    Store, Visit, Waiting, error::IoResult, lookup, replay::replay,
+};
+
+/// Keeps each task in a folder of a data dir.
+#[derive(Clone, Debug)]
+pub struct FileStore<D = RealDisk> {
+    data: DataDir<D>,
+}
+
+impl FileStore {
+    /// `data_dir` should be absolute. Nothing is touched until a task is made.
+    pub fn new(data_dir: impl Into<PathBuf>) -> Self {
+        Self::on(RealDisk, data_dir)
+    }
+}
+
+impl<D: Disk> FileStore<D> {
+    pub fn on(disk: D, data_dir: impl Into<PathBuf>) -> Self {
+        Self { data: DataDir { disk, path: data_dir.into() } }
+    }
+
+    /// Makes the data dir, for its owner alone, if it is not there.
+    pub fn prepare(&self) -> Result<()> {
+        self.data.prepare()
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.data.path
+    }
+
+    /// Holds one folder for each task, named by its id.
+    pub fn tasks_folder(&self) -> PathBuf {
+        self.data.tasks()
+    }
+
+    fn folder(&self, id: &TaskId) -> Folder<D> {
+        Folder::new(self.data.clone(), id)
+    }
+}
+
+impl<D: Disk> Store for FileStore<D> {
+    fn create(&self, id: &TaskId, name: Option<&str>, records: &[Record], env: &Env) -> Result<()> {
+        self.data.prepare()?;
+        let folder = self.folder(id);
+        folder.expect_absent()?;
+        let _claim = name.map(|name| names::claim(&folder, name)).transpose()?;
+        folder.create(records, env)
+    }
+
+    fn ids(&self) -> Result<Vec<TaskId>> {
+        let names = self.data.list(&self.data.tasks())?;
+        let mut ids: Vec<TaskId> = names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect();
+        ids.sort_unstable();
+        Ok(ids)
+    }
+
+    fn find(&self, text: &str) -> Result<TaskId> {
+        if let Ok(id) = text.parse()
+            && self.folder(&id).exists()?
+        {
+            return Ok(id);
+        }
+        match names::holder(&self.data, text)? {
+            Some(id) => Ok(id),
+            None => lookup::by_prefix(text, self.ids()?),
+        }
+    }
+
+    fn load(&self, id: &TaskId) -> Result<(State, Position)> {
+        let folder = self.folder(id);
+        let log = folder.open_log(Open::Read)?;
+        let snapshot = snapshot::read(&folder, &log).map(|saved| (saved.state, saved.position));
+        replay(&log.path, snapshot, |from, visit| log.read(from, visit))
+    }
+
+    fn read(&self, id: &TaskId, from: Position, visit: &mut Visit<'_>) -> Result<Position> {
+        self.folder(id).open_log(Open::Read)?.read(from, visit)
+    }
+
+    fn lock(&self, id: &TaskId) -> Result<Option<Box<dyn Journal>>> {
+        let folder = self.folder(id);
+        Ok(folder.lock()?.map(|lock| Box::new(FileJournal::new(folder, lock)) as _))
+    }
+
+    fn is_locked(&self, id: &TaskId) -> Result<bool> {
+        let path = self.folder(id).join(folder::LOCK);
+        let Some(mut file) = self.data.disk.open(&path, Open::Read).if_found().doing("open", &path)? else {
+            return Ok(false);
+        };
+        Ok(!file.try_lock(Lock::Shared).doing("probe", &path)?)
+    }
+
+    fn post(&self, id: &TaskId, mail: &Mail) -> Result<Receipt> {
+        let folder = self.folder(id);
+        // Files that were dropped before this go first. Trouble with one must not hold up a `cancel`.
+        if let Err(error) = inbox::accept(&folder) {
+            tracing::debug!(%error, "the inbox was passed over");
+        }
+        folder.or_gone(staging::post(&folder, mail))
+    }
+
+    fn accept(&self, id: &TaskId) -> Result<Accepted> {
+        let folder = self.folder(id);
+        folder.or_gone(inbox::accept(&folder))
+    }
+
+    fn peek(&self, id: &TaskId) -> Result<Vec<Waiting>> {
+        let folder = self.folder(id);
+        folder.expect_present()?;
+        inbox::peek(&folder)
+    }
+
+    fn has_mail(&self, id: &TaskId) -> Result<bool> {
+        let folder = self.folder(id);
+        Ok(inbox::has_files(&folder)? || !staging::receipts(&folder)?.is_empty())
+    }
+
+    fn taken(&self, id: &TaskId, message: &MessageId) -> Result<Option<Digest>> {
+        let folder = self.folder(id);
+        let log = folder.open_log(Open::Read)?;
+        Ids::load(&folder, &log, Open::Read)?.get(&log, message)
+    }
+
+    fn env(&self, id: &TaskId) -> Result<Env> {
+        let folder = self.folder(id);
+        folder.or_gone(env::read(&folder))
+    }
+
+    fn set_env(&self, id: &TaskId, env: &Env) -> Result<()> {
+        let folder = self.folder(id);
+        folder.or_gone(folder.data.put(&folder.join(env::FILE), &env::encode(env)))
+    }
+
+    fn mark_storage_block(&self, id: &TaskId, cause: &str) -> Result<()> {
+        let folder = self.folder(id);
+        folder.or_gone(marker::set(&folder, cause))
+    }
+
+    fn storage_block(&self, id: &TaskId) -> Result<Option<String>> {
+        marker::cause(&self.folder(id))
+    }
+
+    fn clear_storage_block(&self, id: &TaskId) -> Result<()> {
+        marker::clear(&self.folder(id))
+    }
+
+    fn remove(&self, id: &TaskId, journal: Box<dyn Journal>) -> Result<()> {
+        let folder = self.folder(id);
+        let name = names::name_of(&folder);
+        folder.or_gone(folder.remove())?;
+        drop(journal);
+        if let Ok(Some(name)) = name {
+            names::release(&self.data, &name);
+        }
+        Ok(())
+    }
+
+    fn paths(&self, id: &TaskId) -> Paths {
+        Paths::new(&self.folder(id).path)
+    }
+
+    fn listen(&self, id: &TaskId, audience: Audience) -> Result<Bell> {
+        let bells = self.folder(id).join(folder::BELLS);
+        self.data.disk.listen(&bells, audience).doing("listen in", &bells)
+    }
+
+    fn ring(&self, id: &TaskId, audience: Audience) {
+        self.folder(id).ring(audience);
+    }
+}

@@ -1,0 +1,57 @@
+//! A saved state, so that a long log loads in the time of a short one. It is a cache: one that is
+//! missing, damaged, from another build or from another log is passed over.
+
+use basis_tasks_core::{BUILD, State};
+
+use super::Folder;
+use crate::{
+    Disk, Position,
+    log::{self, Log},
+};
+
+pub const FILE: &str = "snapshot";
+/// A log replays this much in about a millisecond.
+const MIN_GROWTH: u64 = 256 << 10;
+
+pub struct Saved {
+    pub state: State,
+    pub position: Position,
+    pub bytes: u64,
+}
+
+/// The length of log at which the next snapshot pays. Snapshots then never cost more writing than the log.
+pub fn next_due(offset: u64, last_bytes: u64) -> u64 {
+    offset + MIN_GROWTH.max(last_bytes)
+}
+
+pub fn read<D: Disk>(folder: &Folder<D>, log: &Log<D::File>) -> Option<Saved> {
+    let bytes = folder.data.read(&folder.join(FILE)).ok()?;
+    let (json, stated) = bytes.split_last_chunk()?;
+    if *stated != checksum(json) {
+        return None;
+    }
+    let (position, state): (Position, State) = log::parse(json).ok()?;
+    let fits = state.seq == position.seq && log.holds(position).ok()?;
+    fits.then_some(Saved { state, position, bytes: bytes.len() as u64 })
+}
+
+/// Returns its size, written or not. The log must be synced up to `position`; the snapshot need not be.
+pub fn write(folder: &Folder<impl Disk>, state: &State, position: Position) -> u64 {
+    let Ok(mut bytes) = serde_json::to_vec(&(position, state)) else { return 0 };
+    bytes.extend(checksum(&bytes));
+    let draft = folder.join("snapshot.new");
+    let written = folder.data.write(&draft, &bytes);
+    if let Err(error) = written.and_then(|_| folder.disk().rename(&draft, &folder.join(FILE))) {
+        tracing::warn!(%error, "no snapshot was saved");
+        folder.data.delete(&draft);
+    }
+    bytes.len() as u64
+}
+
+/// It covers the build too, since another may lay the state out, or work it out, differently.
+fn checksum(json: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(BUILD.as_bytes());
+    hasher.update(json);
+    hasher.finalize().to_le_bytes()
+}

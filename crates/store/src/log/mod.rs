@@ -1,0 +1,84 @@
+//! The log as bytes. `docs/log-format.md` describes them.
+
+mod line;
+mod lines;
+mod tail;
+
+use std::path::{Path, PathBuf};
+
+pub use line::{encode, parse};
+use lines::Lines;
+
+use crate::{DiskFile, Error, Flaw, Position, Result, Visit, error::IoResult};
+
+/// An open log.
+pub struct Log<F> {
+    pub file: F,
+    pub path: PathBuf,
+}
+
+impl<F: DiskFile> Log<F> {
+    pub fn new(file: F, path: &Path) -> Self {
+        Self { file, path: path.to_owned() }
+    }
+
+    pub fn length(&self) -> Result<u64> {
+        Ok(self.file.stat().doing("read", &self.path)?.length)
+    }
+
+    /// Whether the record before `position` is still the one that was there.
+    pub fn holds(&self, position: Position) -> Result<bool> {
+        if position == Position::START {
+            return Ok(true);
+        }
+        let expected = line::ending(position.check);
+        let Some(offset) = position.offset.checked_sub(expected.len() as u64) else { return Ok(false) };
+        let mut found = vec![0; expected.len()];
+        self.file.read_at(&mut found, offset).doing("read", &self.path)?;
+        Ok(found == expected.as_bytes())
+    }
+
+    /// Shows `visit` the records after `from`, up to the end or a torn tail.
+    pub fn read(&self, from: Position, visit: &mut Visit<'_>) -> Result<Position> {
+        let (mut position, mut doubted) = (from, None);
+        loop {
+            if !self.holds(position)? {
+                return Err(Error::Rewritten(self.path.clone()));
+            }
+            let Some(flaw) = self.read_sound(&mut position, visit).doing("read", &self.path)? else {
+                return Ok(position);
+            };
+            // A new owner may have replaced a torn tail under us, so only a flaw that stays counts.
+            if doubted.replace(position) == Some(position) {
+                return Err(Error::Unreadable { file: self.path.clone(), line: position.seq + 1, flaw });
+            }
+        }
+    }
+
+    fn read_sound(&self, position: &mut Position, visit: &mut Visit<'_>) -> std::io::Result<Option<Flaw>> {
+        let mut lines = Lines::new(&self.file, position.offset)?;
+        while let Some(text) = lines.next()? {
+            let (seq, length) = (position.seq + 1, text.len() as u64);
+            let Some(check) = line::verify(text) else {
+                // The first record was synced before the task existed.
+                let is_torn = seq > 1 && tail::is_torn(&self.file, *position)?;
+                return Ok(
+                    (!is_torn).then(|| Flaw::Damaged("the line does not match its checksum".to_owned()))
+                );
+            };
+            let record = match line::decode(text) {
+                Ok(record) if record.seq == seq => record,
+                Ok(record) => {
+                    let cause = format!("record {} stands where record {seq} belongs", record.seq);
+                    return Ok(Some(Flaw::Damaged(cause)));
+                }
+                Err(flaw) => return Ok(Some(flaw)),
+            };
+            *position = Position { seq, offset: position.offset + length, check };
+            if visit(record).is_break() {
+                break;
+            }
+        }
+        Ok((position.seq == 0).then(|| Flaw::Damaged("it has no records".to_owned())))
+    }
+}

@@ -1,0 +1,45 @@
+//! File calls that not every Unix, or every file system, has.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::Path,
+};
+
+/// Renames, but fails with `AlreadyExists` if `to` does. Where the system cannot promise that, it
+/// looks first.
+pub fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
+    #[cfg(any(target_os = "linux", target_vendor = "apple"))]
+    {
+        use rustix::{
+            fs::{CWD, RenameFlags},
+            io::Errno,
+        };
+        match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+            Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {}
+            result => return Ok(result?),
+        }
+    }
+    if fs::symlink_metadata(to).is_ok() {
+        return Err(io::ErrorKind::AlreadyExists.into());
+    }
+    fs::rename(from, to)
+}
+
+/// Makes a named pipe for its owner alone.
+pub fn make_fifo(path: &Path) -> io::Result<()> {
+    crate::raw::make_fifo(path)
+}
+
+/// Starts writing the file out from `offset` on, and drops what of that is clean from the page cache.
+/// It is advice, which only Linux takes.
+pub fn forget_cache(file: &File, offset: u64) {
+    #[cfg(target_os = "linux")]
+    {
+        // A page that the range only partly covers would stay. None is larger than this.
+        const PAGE: u64 = 2 << 20;
+        let _ = rustix::fs::fadvise(file, offset - offset % PAGE, None, rustix::fs::Advice::DontNeed);
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = (file, offset);
+}
