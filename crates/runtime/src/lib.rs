@@ -1,1 +1,3 @@
+mod options;
 
+pub use options::{BadSetting, Config, Env, Options};

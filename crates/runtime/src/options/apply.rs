@@ -1,0 +1,139 @@
+//! Lays one set of options over settings, and refuses the values that could never work.
+
+use std::path::{Path, PathBuf};
+
+use basis_tasks_core::{CheckAfter, Deadline, Level, Settings, Timestamp, ToolSet, builtin_tools};
+
+use super::{
+    Env, Options, expand_home,
+    keys::{normal, one_of},
+};
+
+/// The key at fault, and what is wrong with its value.
+pub(super) type Refusal = (&'static str, String);
+
+/// Everything but the models and the system prompt, which take all layers at once.
+pub(super) fn apply(options: &Options, to: &mut Settings, env: &Env, now: Timestamp) -> Result<(), Refusal> {
+    /// If the option is set, reads it into its place. `into` wraps it where the place is optional.
+    macro_rules! take {
+        ($key:ident, $read:expr => $place:expr) => {
+            if let Some(value) = options.$key.clone() {
+                $place = $read(value).map_err(|problem: String| (stringify!($key), problem))?.into();
+            }
+        };
+    }
+    let deadline = |after_ms| Ok(Deadline { at: now + above_zero(after_ms)?, after_ms });
+    let workdir = to.workdir.clone();
+    let folders = |paths: Vec<PathBuf>| -> Result<Vec<_>, _> {
+        paths.iter().map(|path| folder(&workdir.join(expand_home(path, env)))).collect()
+    };
+
+    for (key, name) in
+        [("provider", &options.provider), ("base_url", &options.base_url), ("model", &options.model)]
+    {
+        if name.as_ref().is_some_and(|name| name.trim().is_empty()) {
+            return Err((key, "it is blank; give a value, or leave it out".into()));
+        }
+    }
+    take!(effort, effort => to.effort);
+    take!(max_output_tokens, above_zero => to.max_output_tokens);
+    take!(context_window, above_zero => to.context_window);
+    take!(stream_timeout, above_zero => to.stream_timeout);
+    take!(max_retries, Ok => to.max_retries);
+
+    take!(agent, Ok => to.agent);
+    take!(listener, Ok => to.listener);
+    take!(command_timeout, above_zero => to.command_timeout);
+    take!(max_turn_replies, above_zero => to.max_turn_replies);
+    take!(max_children, above_zero => to.max_children);
+    take!(on_crash, Ok => to.on_crash);
+    take!(notify, command => to.notify);
+
+    take!(ask_before, tools => to.policy.ask_before);
+    take!(ask_after, tools => to.policy.ask_after);
+    take!(deny, tools => to.policy.deny);
+    take!(sandbox, Ok => to.policy.sandbox);
+    take!(allow_write, folders => to.policy.allow_write);
+
+    take!(step_budget, above_zero => to.budgets.steps);
+    take!(token_budget, above_zero => to.budgets.tokens);
+    take!(cost_budget, above_zero => to.budgets.cost);
+    take!(time_budget, above_zero => to.budgets.time_ms);
+    take!(deadline, deadline => to.budgets.deadline);
+
+    take!(validate, Ok => to.validate);
+    take!(check, commands => to.checks);
+    take!(check_after, checks_after => to.check_after);
+    take!(on_invalid, not_empty => to.on_invalid);
+    if options.check.as_ref().is_some_and(|checks| !checks.is_empty()) {
+        if options.validate.is_some_and(|level| level < Level::Strict) {
+            return Err(("validate", "no check would run at this level; use strict or full".into()));
+        }
+        to.validate = to.validate.max(Level::Strict);
+    }
+    Ok(())
+}
+
+/// An absolute path without links, to a folder that exists.
+pub(super) fn folder(path: &Path) -> Result<PathBuf, String> {
+    match path.canonicalize() {
+        Ok(real) if !real.is_dir() => Err(format!("{} is not a folder", path.display())),
+        Ok(real) if real.to_str().is_none() => Err(format!("the name of {} is not UTF-8", real.display())),
+        Ok(real) => Ok(real),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            Err(format!("the folder {} does not exist", path.display()))
+        }
+        Err(error) => Err(format!("cannot use {}: {error}", path.display())),
+    }
+}
+
+fn above_zero<T: Default + PartialOrd>(value: T) -> Result<T, String> {
+    if value > T::default() { Ok(value) } else { Err("it must be more than 0".into()) }
+}
+
+fn not_empty<T>(list: Vec<T>) -> Result<Vec<T>, String> {
+    if list.is_empty() { Err("the list is empty; name at least one".into()) } else { Ok(list) }
+}
+
+fn effort(level: String) -> Result<String, String> {
+    let (word, known) = (normal(&level), basis_tasks_model::effort_levels());
+    if known.contains(&word.as_str()) { Ok(word) } else { Err(one_of(&level, "an effort", known)) }
+}
+
+/// A blank command exits 0, so as a check it would pass anything.
+fn command(text: String) -> Result<String, String> {
+    if text.trim().is_empty() {
+        Err("the command is blank".into())
+    } else if text.contains('\0') {
+        Err("a command cannot hold a NUL character".into())
+    } else {
+        Ok(text)
+    }
+}
+
+fn commands(texts: Vec<String>) -> Result<Vec<String>, String> {
+    texts.into_iter().map(command).collect()
+}
+
+fn checks_after(words: Vec<String>) -> Result<Vec<CheckAfter>, String> {
+    let (pairs, []) = words.as_chunks() else {
+        return Err(r#"it takes tools and a command, such as ["edit_file", "cargo check"]"#.into());
+    };
+    let check = |[names, text]: &[String; 2]| {
+        Ok(CheckAfter { tools: tools(vec![names.clone()])?, command: command(text.clone())? })
+    };
+    pairs.iter().map(check).collect()
+}
+
+fn tools(lists: Vec<String>) -> Result<ToolSet, String> {
+    const NONE: &str = "none";
+    let builtin = builtin_tools();
+    let known: Vec<_> = builtin.iter().map(|tool| tool.name.as_str()).chain([ToolSet::ALL, NONE]).collect();
+    let mut set = ToolSet::default();
+    for name in lists.iter().flat_map(|list| list.split(',')) {
+        let found = known.iter().find(|tool| normal(tool) == normal(name));
+        set.0.insert((*found.ok_or_else(|| one_of(name.trim(), "a tool", &known))?).to_owned());
+    }
+    set.0.remove(NONE);
+    Ok(set)
+}

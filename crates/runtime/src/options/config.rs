@@ -1,0 +1,159 @@
+//! The user's config file, and the settings that belong to no task.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use basis_tasks_core::{Digest, Price};
+use serde::{Deserialize, de::IntoDeserializer};
+use serde_json::Value as Json;
+use toml::de::DeTable;
+
+use super::{
+    BadSetting, Env, Options, expand_home,
+    keys::{normal, unknown_key},
+    sources::read_text,
+    value::{Scalar, Value},
+    variable,
+};
+
+const DEFAULT_MAX_RUNNING: u32 = 64;
+/// Beside those of [`Options`].
+const OWN_KEYS: &[&str] = &["data_dir", "max_running", "prices"];
+
+/// What `basis-tasks/config.toml` in the user's config folder says. Without the file, nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Config {
+    /// Where the file is, or would be.
+    pub path: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
+    pub max_running: Option<u32>,
+    /// For each task that is spawned.
+    pub defaults: Options,
+    /// By model name.
+    pub prices: BTreeMap<String, Price>,
+    pub(super) digest: Option<Digest>,
+    lines: BTreeMap<String, usize>,
+}
+
+impl Config {
+    pub fn load(env: &Env) -> Result<Self, BadSetting> {
+        let path = user_folder(env, "XDG_CONFIG_HOME", ".config").map(|folder| folder.join("config.toml"));
+        let file = path.as_deref().map(read_text).transpose()?.flatten();
+        let mut config = Self { path, ..Self::default() };
+        if let Some((text, digest)) = file {
+            config.digest = Some(digest);
+            config.read(&text, env)?;
+        }
+        Ok(config)
+    }
+
+    /// The absolute data dir: `named`, or the environment's, the config file's or the default.
+    pub fn find_data_dir(named: Option<&Path>, env: &Env) -> Result<PathBuf, BadSetting> {
+        let path = match named.or_else(|| variable(env, "BASIS_TASKS_DATA_DIR").map(Path::new)) {
+            Some(path) => Some(expand_home(path, env)),
+            None => Self::load(env)?.data_dir.or_else(|| user_folder(env, "XDG_DATA_HOME", ".local/share")),
+        };
+        let homeless = "HOME is not set, so there is no default; name a folder, or set BASIS_TASKS_DATA_DIR";
+        std::path::absolute(path.ok_or_else(|| BadSetting::new("--data-dir", homeless))?)
+            .map_err(|error| BadSetting::new("--data-dir", error))
+    }
+
+    /// How many tasks may work at once: the environment's limit, the config file's or the default.
+    pub fn find_max_running(env: &Env) -> Result<u32, BadSetting> {
+        const NAME: &str = "BASIS_TASKS_MAX_RUNNING";
+        match variable(env, NAME) {
+            Some(text) => u32::read(&text.to_string_lossy())
+                .and_then(at_least_one)
+                .map_err(|problem| BadSetting::new(NAME, problem)),
+            None => Ok(Self::load(env)?.max_running.unwrap_or(DEFAULT_MAX_RUNNING)),
+        }
+    }
+
+    pub(super) fn price(&self, model: &str) -> Option<Price> {
+        let in_any_case = || self.prices.iter().find(|(name, _)| name.eq_ignore_ascii_case(model));
+        self.prices.get(model).or_else(|| Some(in_any_case()?.1)).copied()
+    }
+
+    pub(super) fn file_name(&self) -> std::path::Display<'_> {
+        self.path.as_deref().unwrap_or(Path::new("the config file")).display()
+    }
+
+    /// The file, line and key, for an error.
+    pub(super) fn origin(&self, key: &str) -> String {
+        format!("{}, line {}: {key}", self.file_name(), self.lines.get(key).unwrap_or(&1))
+    }
+
+    fn read(&mut self, text: &str, env: &Env) -> Result<(), BadSetting> {
+        let line_at = |offset| 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        let table = DeTable::parse(text).map_err(|error| {
+            let line = line_at(error.span().map_or(0, |span| span.start));
+            let problem = format!("this is not TOML: {}", error.message().trim());
+            BadSetting::new(format!("{}, line {line}", self.file_name()), problem)
+        })?;
+        for (name, value) in table.into_inner() {
+            let key = normal(name.get_ref());
+            let earlier = self.lines.insert(key.clone(), line_at(name.span().start));
+            let outcome = match (earlier, Json::deserialize(value.into_deserializer())) {
+                (Some(line), _) => Err(format!("it is also set on line {line}; keep one")),
+                (None, Err(error)) => Err(error.message().to_owned()),
+                (None, Ok(json)) => self.set(&key, &json, env),
+            };
+            outcome.map_err(|problem| BadSetting::new(self.origin(&key), problem))?;
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, key: &str, json: &Json, env: &Env) -> Result<(), String> {
+        match key {
+            "data_dir" => {
+                // Relative to the file, so that every working directory finds the same tasks.
+                let beside = self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
+                self.data_dir = Some(beside.join(expand_home(&PathBuf::from_json(json)?, env)));
+            }
+            "max_running" => self.max_running = Some(at_least_one(u32::from_json(json)?)?),
+            "prices" => {
+                for (model, json) in json.as_object().ok_or(PRICE_FORM)? {
+                    let price = price(json).map_err(|problem| format!("{model}: {problem}"))?;
+                    self.prices.insert(model.clone(), price);
+                }
+            }
+            _ if Options::KEYS.contains(&key) => self.defaults.set(key, json)?,
+            _ => return Err(unknown_key(key, &[OWN_KEYS, Options::KEYS].concat())),
+        }
+        Ok(())
+    }
+}
+
+const PRICE_FORM: &str =
+    "write [prices.\"MODEL\"], and under it input and output in US dollars for a million tokens";
+
+fn price(json: &Json) -> Result<Price, String> {
+    const KEYS: [&str; 4] = ["input", "output", "cache_read", "cache_write"];
+    let mut amounts = [None; 4];
+    for (key, json) in json.as_object().ok_or(PRICE_FORM)? {
+        let refused = |problem| format!("{key}: {problem}");
+        let Some(index) = KEYS.iter().position(|known| *known == normal(key)) else {
+            // A model's name with a dot and no quotes reads as a table in a table.
+            return Err(if json.is_object() { PRICE_FORM.into() } else { refused(unknown_key(key, &KEYS)) });
+        };
+        amounts[index] = Some(f64::from_json(json).map_err(refused)?);
+    }
+    let [Some(input), Some(output), cache_read, cache_write] = amounts else {
+        return Err(PRICE_FORM.into());
+    };
+    Ok(Price { input, output, cache_read, cache_write })
+}
+
+fn at_least_one(count: u32) -> Result<u32, String> {
+    if count == 0 { Err("no task could work; use 1 or more".into()) } else { Ok(count) }
+}
+
+/// Our folder in one of the user's base folders. XDG says to ignore a relative one.
+fn user_folder(env: &Env, name: &str, in_home: &str) -> Option<PathBuf> {
+    let named = variable(env, name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = named.or_else(|| Some(Path::new(variable(env, "HOME")?).join(in_home)))?;
+    Some(base.join("basis-tasks"))
+}

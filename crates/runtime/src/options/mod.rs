@@ -1,0 +1,50 @@
+//! From what a caller names to the settings that a task records.
+
+mod apply;
+mod briefing;
+mod config;
+mod keys;
+mod list;
+mod models;
+mod resolve;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::{ffi::OsString, path::PathBuf};
+
+pub use basis_tasks_model::Env;
+pub use config::Config;
+pub use list::Options;
+pub(crate) use resolve::{Resolved, amend, resolve};
+pub(crate) use sources::{drift, note_file};
+
+/// A setting that was refused. It says where the setting came from, and what would do.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct BadSetting(String);
+
+impl BadSetting {
+    /// `origin` is a flag, a variable or a place in a file.
+    pub(crate) fn new(origin: impl std::fmt::Display, problem: impl std::fmt::Display) -> Self {
+        Self(format!("{origin}: {problem}"))
+    }
+}
+
+/// An empty variable counts as unset, as it does for most programs.
+fn variable<'a>(env: &'a Env, name: &str) -> Option<&'a OsString> {
+    env.get(std::ffi::OsStr::new(name)).filter(|value| !value.is_empty())
+}
+
+/// Reads a leading `~`, which no shell has expanded in a file.
+fn expand_home(path: &std::path::Path, env: &Env) -> PathBuf {
+    match (path.strip_prefix("~"), variable(env, "HOME")) {
+        (Ok(rest), Some(home)) => PathBuf::from(home).join(rest),
+        _ => path.to_owned(),
+    }
+}
+
+fn flag(key: &str) -> String {
+    format!("--{}", key.replace('_', "-"))
+}

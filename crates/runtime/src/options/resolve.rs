@@ -1,0 +1,135 @@
+//! A task's settings: at spawn from flags, environment and config file, and on resume from flags.
+
+use std::path::Path;
+
+use basis_tasks_core::{Agent, Briefing, Level, Settings, Sources, Timestamp};
+
+use super::{
+    BadSetting, Config, Env, Options,
+    apply::{apply, folder},
+    briefing::briefing,
+    flag, models,
+    sources::git_head,
+    variable,
+};
+
+/// The settings that `BASIS_TASKS_` and the key in capitals also names.
+const IN_ENVIRONMENT: [&str; 5] = ["provider", "base_url", "model", "stream_timeout", "max_retries"];
+
+#[derive(Debug)]
+pub(crate) struct Resolved {
+    pub settings: Settings,
+    pub briefing: Briefing,
+    pub sources: Sources,
+}
+
+/// The settings of a new task. A child starts from its parent's, which are already resolved.
+pub(crate) fn resolve(
+    options: &Options,
+    workdir: &Path,
+    env: &Env,
+    parent: Option<&Settings>,
+    now: Timestamp,
+) -> Result<Resolved, BadSetting> {
+    let config = Config::load(env)?;
+    let from_env = from_environment(env)?;
+    let mut settings = parent.map(inherited).unwrap_or_default();
+    settings.workdir = working_directory(workdir)?;
+    if parent.is_none() {
+        apply(&config.defaults, &mut settings, env, now)
+            .map_err(|(key, problem)| BadSetting::new(config.origin(key), problem))?;
+        apply(&from_env, &mut settings, env, now)
+            .map_err(|(key, problem)| BadSetting::new(variable_name(key), problem))?;
+    }
+    apply_flags(options, &mut settings, env, now)?;
+
+    let layers = [options, &from_env, &config.defaults];
+    if !settings.models.is_empty() {
+        settings.models = models::change(&settings.models, options, env)?;
+    } else if needs_model(&settings) || models::is_named(options) {
+        settings.models = models::choose(&layers, env)?;
+    }
+    models::add_prices(&mut settings, &config)?;
+
+    let mut sources = Sources { git_head: git_head(&settings.workdir), ..Sources::default() };
+    sources.files.extend(config.path.clone().map(|path| (path, config.digest.clone())));
+    let briefing = if settings.agent == Agent::Builtin {
+        let replacement = layers.iter().find_map(|layer| layer.system_prompt.as_deref());
+        let addition = layers.iter().find_map(|layer| layer.append_system_prompt.as_deref());
+        briefing(replacement, addition, &settings.workdir, &mut sources)?
+    } else {
+        Briefing::default()
+    };
+    sources.files.retain(|path, _| path.to_str().is_some());
+    Ok(Resolved { settings, briefing, sources })
+}
+
+/// The settings after `resume`. Only what `options` names changes, whatever the config file says now.
+pub(crate) fn amend(
+    current: &Settings,
+    options: &Options,
+    workdir: Option<&Path>,
+    env: &Env,
+    now: Timestamp,
+) -> Result<Settings, BadSetting> {
+    let fixed = [
+        ("agent", options.agent.as_ref().is_some_and(|agent| *agent != current.agent)),
+        ("listener", options.listener.is_some_and(|listener| listener != current.listener)),
+        ("system_prompt", options.system_prompt.is_some()),
+        ("append_system_prompt", options.append_system_prompt.is_some()),
+    ];
+    if let Some((key, _)) = fixed.iter().find(|(_, is_changed)| *is_changed) {
+        return Err(BadSetting::new(flag(key), "this is fixed at spawn; spawn a new task to change it"));
+    }
+
+    let mut settings = current.clone();
+    if let Some(workdir) = workdir {
+        settings.workdir = working_directory(workdir)?;
+    }
+    apply_flags(options, &mut settings, env, now)?;
+    if !settings.models.is_empty() {
+        settings.models = models::change(&settings.models, options, env)?;
+    } else if models::is_named(options) || (needs_model(&settings) && !needs_model(current)) {
+        settings.models = models::choose(&[options], env)?;
+    }
+    if options.cost_budget.is_some() || settings.models != current.models {
+        // A price that the task lacks can come from nowhere else. Those that it has stay.
+        models::add_prices(&mut settings, &Config::load(env)?)?;
+    }
+    Ok(settings)
+}
+
+/// What a child takes over. What judges or reports the parent's own answer stays with the parent, and
+/// so do its budgets, on which the child draws.
+fn inherited(parent: &Settings) -> Settings {
+    let Settings { agent, listener, validate, checks, notify, budgets, .. } = Settings::default();
+    Settings { agent, listener, validate, checks, notify, budgets, ..parent.clone() }
+}
+
+fn needs_model(settings: &Settings) -> bool {
+    settings.agent == Agent::Builtin || settings.validate == Level::Full
+}
+
+fn working_directory(path: &Path) -> Result<std::path::PathBuf, BadSetting> {
+    folder(path).map_err(|problem| BadSetting::new("cannot work there", problem))
+}
+
+fn apply_flags(options: &Options, to: &mut Settings, env: &Env, now: Timestamp) -> Result<(), BadSetting> {
+    apply(options, to, env, now).map_err(|(key, problem)| BadSetting::new(flag(key), problem))
+}
+
+fn variable_name(key: &str) -> String {
+    format!("BASIS_TASKS_{}", key.to_uppercase())
+}
+
+fn from_environment(env: &Env) -> Result<Options, BadSetting> {
+    let mut options = Options::default();
+    for key in IN_ENVIRONMENT {
+        let name = variable_name(key);
+        if let Some(value) = variable(env, &name) {
+            let text = value.to_str().ok_or_else(|| BadSetting::new(&name, "it is not UTF-8"))?;
+            options.set(key, &text.trim().into()).map_err(|problem| BadSetting::new(&name, problem))?;
+        }
+    }
+    Ok(options)
+}

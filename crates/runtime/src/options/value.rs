@@ -1,0 +1,160 @@
+//! Reading one setting's value, by the same rules from a flag, a variable or a file.
+
+use std::path::PathBuf;
+
+use basis_tasks_core::{Agent, Level, OnCrash, Remedy, SandboxMode, Span};
+use serde_json::Value as Json;
+
+use super::keys::{normal, one_of};
+
+/// A value that one word or phrase gives.
+pub(crate) trait Scalar: Sized {
+    /// Whether one text may hold several, with commas between.
+    const SPLITS_AT_COMMAS: bool = false;
+
+    fn read(text: &str) -> Result<Self, String>;
+
+    /// What [`Scalar::read`] reads back.
+    fn written(&self) -> Json;
+}
+
+/// What a key in a file holds: a scalar or a list of them.
+pub(super) trait Value: Sized {
+    fn from_json(json: &Json) -> Result<Self, String>;
+    fn to_json(&self) -> Json;
+}
+
+impl<T: Scalar> Value for T {
+    fn from_json(json: &Json) -> Result<Self, String> {
+        match json {
+            Json::String(text) => Self::read(text),
+            Json::Number(_) | Json::Bool(_) => Self::read(&json.to_string()),
+            _ => Err("this takes one value, not a list or a table".into()),
+        }
+    }
+
+    fn to_json(&self) -> Json {
+        self.written()
+    }
+}
+
+impl<T: Scalar> Value for Vec<T> {
+    fn from_json(json: &Json) -> Result<Self, String> {
+        match json {
+            Json::Array(items) => {
+                let lists: Result<Vec<Self>, _> = items.iter().map(Self::from_json).collect();
+                Ok(lists?.into_iter().flatten().collect())
+            }
+            Json::String(text) if T::SPLITS_AT_COMMAS => text.split(',').map(T::read).collect(),
+            Json::Object(_) => Err("this takes a value or a list, not a table".into()),
+            _ => Ok(vec![T::from_json(json)?]),
+        }
+    }
+
+    fn to_json(&self) -> Json {
+        self.iter().map(T::written).collect()
+    }
+}
+
+impl Scalar for String {
+    fn read(text: &str) -> Result<Self, String> {
+        Ok(text.to_owned())
+    }
+
+    fn written(&self) -> Json {
+        self.as_str().into()
+    }
+}
+
+impl Scalar for PathBuf {
+    fn read(text: &str) -> Result<Self, String> {
+        if text.is_empty() { Err("the path is empty".into()) } else { Ok(text.into()) }
+    }
+
+    fn written(&self) -> Json {
+        self.to_string_lossy().into()
+    }
+}
+
+impl Scalar for u64 {
+    fn read(text: &str) -> Result<Self, String> {
+        text.trim().parse().map_err(|_| format!("{text:?} is not a count; write a whole number such as 20"))
+    }
+
+    fn written(&self) -> Json {
+        (*self).into()
+    }
+}
+
+impl Scalar for u32 {
+    fn read(text: &str) -> Result<Self, String> {
+        u64::read(text)?.try_into().map_err(|_| format!("{text} is too large; the most is {}", Self::MAX))
+    }
+
+    fn written(&self) -> Json {
+        (*self).into()
+    }
+}
+
+/// US dollars.
+impl Scalar for f64 {
+    fn read(text: &str) -> Result<Self, String> {
+        let amount = text.trim().trim_start_matches('$').parse().ok();
+        amount
+            .filter(|amount: &Self| amount.is_finite() && *amount >= 0.0)
+            .ok_or_else(|| format!("{text:?} is not an amount; write US dollars, such as 2.50"))
+    }
+
+    fn written(&self) -> Json {
+        (*self).into()
+    }
+}
+
+impl Scalar for Span {
+    fn read(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|error: basis_tasks_core::BadSpan| error.to_string())
+    }
+
+    fn written(&self) -> Json {
+        format!("{}ms", self.millis()).into()
+    }
+}
+
+/// Reads one of a few words, in any letter case and with dashes or underscores.
+macro_rules! words {
+    ($type:ty, $what:literal, $($word:literal => $value:expr),+) => {
+        impl Scalar for $type {
+            const SPLITS_AT_COMMAS: bool = true;
+
+            fn read(text: &str) -> Result<Self, String> {
+                let mut words = [$(($word, $value)),+].into_iter();
+                let found = words.find(|(word, _)| normal(word) == normal(text));
+                found.map(|(_, value)| value).ok_or_else(|| one_of(text, $what, &[$($word),+]))
+            }
+
+            fn written(&self) -> Json {
+                serde_json::json!(self)
+            }
+        }
+    };
+}
+
+words!(bool, "a truth value", "true" => true, "false" => false);
+words!(Agent, "an agent", "builtin" => Agent::Builtin, "shell" => Agent::Shell);
+words!(
+    SandboxMode, "a sandbox mode",
+    "off" => SandboxMode::Off, "workspace" => SandboxMode::Workspace, "read-only" => SandboxMode::ReadOnly
+);
+words!(
+    Level, "a level",
+    "none" => Level::None, "basic" => Level::Basic, "strict" => Level::Strict, "full" => Level::Full
+);
+words!(
+    Remedy, "an action",
+    "retry" => Remedy::Retry, "alternative" => Remedy::Alternative, "ask_user" => Remedy::AskUser,
+    "abort" => Remedy::Abort
+);
+words!(
+    OnCrash, "an action",
+    "auto" => OnCrash::Auto, "ask_user" => OnCrash::AskUser, "restart" => OnCrash::Restart
+);
