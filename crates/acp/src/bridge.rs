@@ -15,16 +15,16 @@ use agent_client_protocol::{
     Agent, Client, Error, ErrorCode, UntypedMessage, is_incoming_transport_closed, on_receive_notification,
     on_receive_request,
 };
-use basis_tasks_core::{Errand, PromptEnd, Report, Span, Stop, Usage};
+use basis_tasks_core::{Errand, PromptEnd, Report, Ruling, Span, Stop, Urgency, Usage};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::program::Program;
 use crate::session::{self, Replay};
-use crate::spool::{Spool, Urgency, Verdict};
+use crate::spool::Spool;
 use crate::transcript::Transcript;
 
-/// How often the spool is looked at for verdicts and requests to stop.
+/// How often the spool is looked at for rulings and requests to stop.
 const TICK: Duration = Duration::from_millis(100);
 /// The least time to start in. An agent that `npx` must first fetch says nothing for long.
 const STARTING: Span = Span::from_secs(60);
@@ -55,6 +55,7 @@ pub async fn run(errand: &Errand, env: &BTreeMap<String, String>, spool: &Spool)
     bridge.finish(end)
 }
 
+#[allow(clippy::large_enum_variant, reason = "both are large, and few are queued")]
 enum Message {
     Update(SessionUpdate),
     Permission(RequestPermissionRequest, Responder<RequestPermissionResponse>),
@@ -72,6 +73,8 @@ enum Halt {
     Gone,
     Silent(Span),
     Refused(Error),
+    /// It cannot work as it was asked to.
+    Unfit(String),
     Io(io::Error),
 }
 
@@ -157,6 +160,10 @@ impl Bridge<'_> {
         if self.spool.stop_request().is_some() {
             return Err(Halt::Stopped);
         }
+        if let Some(model) = &errand.agent.model {
+            let refusal = self.attend(agent, program, session.choose_model(agent, model)).await?;
+            refusal.map_or(Ok(()), |cause| Err(Halt::Unfit(cause)))?;
+        }
         let text = self.replay.choose(&session, &errand.prompt);
         self.transcript.writer.report(Report::Opened { session: session.id.to_string() })?;
         self.transcript.writer.sync()?;
@@ -209,11 +216,11 @@ impl Bridge<'_> {
             Message::Update(update) => self.transcript.update(update)?,
             Message::Permission(_, responder) if self.session.is_none() => respond(responder, None),
             Message::Permission(request, responder) => {
-                let (call, verdict) = self.transcript.ask(request.tool_call)?;
+                let (call, ruling) = self.transcript.ask(request.tool_call)?;
                 let question = Question { call, options: request.options, responder };
-                match verdict {
-                    Some(Verdict::Allow) if self.stop_request().is_none() => self.allow(question)?,
-                    Some(Verdict::Reject) => self.reject(question, "The task's rules deny this tool.")?,
+                match ruling {
+                    Some(Ruling::Allow) if self.stop_request().is_none() => self.allow(question)?,
+                    Some(Ruling::Reject) => self.reject(question, "The task's rules deny this tool.")?,
                     _ => self.waiting.push(question),
                 }
             }
@@ -229,9 +236,9 @@ impl Bridge<'_> {
         for question in std::mem::take(&mut self.waiting) {
             // Waiting for a person is not the agent's silence.
             self.last_heard = Instant::now();
-            match self.spool.verdict(question.call) {
-                Some(Verdict::Allow) if stop.is_none() => self.allow(question)?,
-                Some(Verdict::Reject) => self.reject(question, "A person denied this call.")?,
+            match self.spool.ruling(question.call) {
+                Some(Ruling::Allow) if stop.is_none() => self.allow(question)?,
+                Some(Ruling::Reject) => self.reject(question, "A person denied this call.")?,
                 _ => self.waiting.push(question),
             }
         }
@@ -320,6 +327,7 @@ impl Bridge<'_> {
                 format!("{name} wants a login: {error}. Run it once by hand to log in"),
             ),
             Err(Halt::Refused(error)) => lost(format!("reported an error: {error}")),
+            Err(Halt::Unfit(cause)) => PromptEnd::NeedsPerson(format!("{name} {cause}")),
             Err(Halt::Io(error)) => lost(format!("was stopped: {error}")),
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! A bridge takes one prompt through the agent. It runs under a keeper, so it outlives whoever
 //! started it, and is reached only through the files of a [`Spool`]: it writes what it sees there,
-//! and finds there a person's verdicts and requests to stop.
+//! and finds there a person's rulings and requests to stop.
 
 mod bridge;
 mod presets;
@@ -14,4 +14,4 @@ mod transcript;
 
 pub use bridge::run;
 pub use presets::{preset, preset_names};
-pub use spool::{Line, Reader, Spool, Urgency, Verdict};
+pub use spool::{Line, Reader, Spool};

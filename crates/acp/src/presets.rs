@@ -31,7 +31,7 @@ pub fn preset_names() -> impl Iterator<Item = &'static str> {
 pub fn preset(name: &str) -> Option<(OutsideAgent, &'static str)> {
     let preset = PRESETS.iter().find(|preset| preset.name == name)?;
     let command = preset.command.iter().map(|word| (*word).to_owned()).collect();
-    Some((OutsideAgent { name: name.into(), command }, preset.package))
+    Some((OutsideAgent { name: name.into(), command, model: None }, preset.package))
 }
 
 /// The variable that makes an agent ask before the errand's guarded tools, where one is known.

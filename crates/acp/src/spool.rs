@@ -4,7 +4,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use basis_tasks_core::Report;
+use basis_tasks_core::{Report, Ruling, Urgency};
 use serde::{Deserialize, Serialize};
 
 const LINES: &str = "spool.jsonl";
@@ -23,19 +23,6 @@ pub enum Line {
     Report(Report),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Allow,
-    Reject,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Urgency {
-    /// Let the running calls end, and start no other.
-    AfterCalls,
-    Now,
-}
-
 impl Spool {
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into() }
@@ -47,18 +34,16 @@ impl Spool {
     }
 
     /// Settles a call that waits. Like every signal it is an empty file, so it is never half written.
-    pub fn decide(&self, call: u32, verdict: Verdict) -> io::Result<()> {
-        fs::write(self.verdict_file(call, verdict), "")
+    pub fn decide(&self, call: u32, ruling: Ruling) -> io::Result<()> {
+        fs::write(self.ruling_file(call, ruling), "")
     }
 
     pub fn stop(&self, urgency: Urgency) -> io::Result<()> {
         fs::write(self.stop_file(urgency), "")
     }
 
-    pub(crate) fn verdict(&self, call: u32) -> Option<Verdict> {
-        [Verdict::Reject, Verdict::Allow]
-            .into_iter()
-            .find(|&verdict| self.verdict_file(call, verdict).exists())
+    pub(crate) fn ruling(&self, call: u32) -> Option<Ruling> {
+        [Ruling::Reject, Ruling::Allow].into_iter().find(|&ruling| self.ruling_file(call, ruling).exists())
     }
 
     /// A spool that is gone belongs to a task that is gone.
@@ -75,10 +60,10 @@ impl Spool {
         Ok(Writer { file })
     }
 
-    fn verdict_file(&self, call: u32, verdict: Verdict) -> PathBuf {
-        self.folder.join(match verdict {
-            Verdict::Allow => format!("allow-{call}"),
-            Verdict::Reject => format!("reject-{call}"),
+    fn ruling_file(&self, call: u32, ruling: Ruling) -> PathBuf {
+        self.folder.join(match ruling {
+            Ruling::Allow => format!("allow-{call}"),
+            Ruling::Reject => format!("reject-{call}"),
         })
     }
 

@@ -8,11 +8,12 @@ use agent_client_protocol::v1::schema::{
     ToolKind,
 };
 use basis_tasks_core::{
-    CallEnd, Errand, MAX_KEPT_BYTES, MAX_RESULT_BYTES, OutsideCall, OutsideStep, Report, clip_middle,
+    CallEnd, Errand, MAX_KEPT_BYTES, MAX_RESULT_BYTES, OutsideCall, PlanStep, Report, Ruling, StepStatus,
+    clip,
 };
 use serde_json::Value;
 
-use crate::spool::{Verdict, Writer};
+use crate::spool::Writer;
 use crate::tool::Tool;
 
 pub(crate) struct Transcript<'a> {
@@ -36,6 +37,7 @@ struct Call {
     output: String,
     stage: Stage,
     has_asked: bool,
+    has_waited: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -86,8 +88,8 @@ impl<'a> Transcript<'a> {
         }
     }
 
-    /// Gives the call's number, and the verdict unless it is a person's to give.
-    pub fn ask(&mut self, mut update: ToolCallUpdate) -> io::Result<(u32, Option<Verdict>)> {
+    /// Gives the call's number, and the ruling unless it is a person's to give.
+    pub fn ask(&mut self, mut update: ToolCallUpdate) -> io::Result<(u32, Option<Ruling>)> {
         let id = update.tool_call_id.to_string();
         if self.numbers.get(&id).is_some_and(|&number| self.calls[number as usize].stage == Stage::Over) {
             self.numbers.remove(&id);
@@ -99,11 +101,12 @@ impl<'a> Transcript<'a> {
         let call = &mut self.calls[number as usize];
         (call.stage, call.has_asked) = (Stage::Waiting, true);
         if call.tool.is_among(&self.errand.deny, &call.args) {
-            return Ok((number, Some(Verdict::Reject)));
+            return Ok((number, Some(Ruling::Reject)));
         }
         if !call.tool.is_among(&self.errand.ask_before, &call.args) {
-            return Ok((number, Some(Verdict::Allow)));
+            return Ok((number, Some(Ruling::Allow)));
         }
+        call.has_waited = true;
         self.writer.report(Report::Asked(call.describe(number)))?;
         Ok((number, None))
     }
@@ -112,6 +115,9 @@ impl<'a> Transcript<'a> {
         let call = &mut self.calls[number as usize];
         if call.stage == Stage::Waiting {
             call.stage = Stage::Running;
+        }
+        if call.has_waited {
+            self.writer.report(Report::Allowed { call: number })?;
         }
         self.writer.sync()
     }
@@ -214,7 +220,7 @@ impl<'a> Transcript<'a> {
         self.writer.report(Report::Returned {
             call: number,
             outcome,
-            text: clip_middle(output, MAX_RESULT_BYTES),
+            text: clip(&output, MAX_RESULT_BYTES).into(),
         })
     }
 }
@@ -247,11 +253,11 @@ fn shown_text(content: &ToolCallContent) -> Option<String> {
     }
 }
 
-fn step_of(entry: PlanEntry) -> OutsideStep {
+fn step_of(entry: PlanEntry) -> PlanStep {
     let status = match entry.status {
-        PlanEntryStatus::InProgress => "active",
-        PlanEntryStatus::Completed => "done",
-        _ => "pending",
+        PlanEntryStatus::InProgress => StepStatus::Active,
+        PlanEntryStatus::Completed => StepStatus::Done,
+        _ => StepStatus::Pending,
     };
-    OutsideStep { title: entry.content, status: status.into() }
+    PlanStep { title: entry.content, status }
 }

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::thread;
 
-use basis_tasks_acp::{Line, Reader, Spool, Urgency, Verdict, run};
-use basis_tasks_core::{CallEnd, Errand, OutsideAgent, PromptEnd, Report, Span, Stop, Wording};
+use basis_tasks_acp::{Line, Reader, Spool, run};
+use basis_tasks_core::{
+    CallEnd, Errand, OutsideAgent, PromptEnd, Report, Ruling, Span, Stop, Urgency, Wording,
+};
 use basis_tasks_tests::{Peer, Puppet, Text, json, until_some};
 use tempfile::TempDir;
 
@@ -20,7 +22,11 @@ impl Bridge {
         let folder = tempfile::tempdir().unwrap();
         let puppet = Puppet::with_setup(folder.path().join("agent"), "echo out of cheese >&2");
         let mut errand = Errand {
-            agent: OutsideAgent { name: "puppet".into(), command: vec![puppet.path.display().to_string()] },
+            agent: OutsideAgent {
+                name: "puppet".into(),
+                command: vec![puppet.path.display().to_string()],
+                model: None,
+            },
             session: None,
             prompt: Wording { reopened: "go on".into(), maybe_unheard: None, fresh: "from the top".into() },
             ask_before: Vec::new(),
@@ -151,12 +157,12 @@ fn the_rules_or_a_person_settle_each_permission() {
         errand.deny = vec!["write_file".into()];
     });
 
-    for (kind, verdict) in [("read", "allow_once"), ("edit", "reject_once")] {
+    for (kind, ruling) in [("read", "allow_once"), ("edit", "reject_once")] {
         agent.update("tool_call", json!({"toolCallId": kind, "title": "it", "kind": kind}));
         agent.ask_permission(kind);
-        assert_eq!(agent.permission(), verdict);
+        assert_eq!(agent.permission(), ruling);
     }
-    for (verdict, option) in [(Verdict::Allow, "allow_once"), (Verdict::Reject, "reject_once")] {
+    for (ruling, option) in [(Ruling::Allow, "allow_once"), (Ruling::Reject, "reject_once")] {
         agent.begin_command(option, "make");
         agent.ask_permission(option);
         let call = loop {
@@ -165,7 +171,7 @@ fn the_rules_or_a_person_settle_each_permission() {
             }
         };
         assert_eq!(call.id, option);
-        bridge.spool.decide(call.number, verdict).unwrap();
+        bridge.spool.decide(call.number, ruling).unwrap();
         assert_eq!(agent.permission(), option);
     }
 }

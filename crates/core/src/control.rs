@@ -2,6 +2,8 @@
 
 use crate::{BlockKind, CallId, Control, Event, MessageId, Outcome, State};
 
+pub(crate) const DENIED: &str = "The user denied this call, so it did not run.";
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -42,11 +44,7 @@ pub fn decide(state: &State, control: Control) -> Result<Event, Refusal> {
                 .or_else(|_| waiting_call(state, BlockKind::Approval));
             confirm(call, waiting?)?;
             let has_run = state.thread.calls().is_some_and(|calls| calls.has_result());
-            let what = if has_run {
-                "The user rejected this call after it ran."
-            } else {
-                "The user denied this call, so it did not run."
-            };
+            let what = if has_run { "The user rejected this call after it ran." } else { DENIED };
             let note =
                 if reason.trim().is_empty() { what.to_owned() } else { format!("{what} Reason: {reason}") };
             Event::Denied { call, note }
@@ -63,6 +61,12 @@ pub fn waiting_call(state: &State, kind: BlockKind) -> Result<CallId, Refusal> {
     match (state.life.block.as_ref().map(|block| block.on), state.thread.calls()) {
         _ if state.life.cancelled => Err(Refusal::Cancelled),
         (Some(on), Some(calls)) if on == kind => Ok(calls.id()),
+        (Some(on), _)
+            if on == kind
+                && let Some((call, _)) = state.waiting_outside_call() =>
+        {
+            Ok(call)
+        }
         _ if kind == BlockKind::Question => Err(Refusal::NoQuestion),
         (Some(BlockKind::Question), _) => Err(Refusal::IsQuestion),
         _ => Err(Refusal::NoApproval),

@@ -79,6 +79,9 @@ pub enum Effect {
         call: CallId,
         tool: ToolCall,
     },
+    /// Ask the MCP servers for their tools. Answered by [`Event::ToolsListed`].
+    ListTools,
+    Outside(crate::OutsideEffect),
     /// End all that the task's commands started. Answered by [`Event::ProcessesEnded`].
     EndProcesses,
 }
@@ -86,6 +89,9 @@ pub enum Effect {
 impl Effect {
     /// Whether the outside can see it, so that the log must be on disk first.
     pub fn needs_sync(&self) -> bool {
+        if let Self::Outside(effect) = self {
+            return effect.needs_sync();
+        }
         !matches!(
             self,
             Self::Ask { .. }
@@ -156,6 +162,7 @@ impl Purpose {
             (Self::Call(call) | Self::Answer(call), _) => {
                 Event::CallEnded(result(*call, Err(finished.describe())))
             }
+            (Self::Errand, _) => Event::CommandEnded { folder, finished },
             // These only look or tell, and are of no use without an outcome, so they are run anew.
             (Self::Check(_) | Self::Changes | Self::Notify, Exit::Unknown | Exit::Stopped) => {
                 Event::CommandDropped { folder, block: None }

@@ -151,6 +151,12 @@ pub enum Event {
     },
     ProcessesEnded,
 
+    // Other programs' agents and tools.
+    Outside {
+        outside: crate::OutsideEvent,
+    },
+    ToolsListed(Arc<crate::McpListing>),
+
     // Validation.
     Validated {
         subject: Subject,
@@ -294,6 +300,8 @@ pub enum Purpose {
     Answer(CallId),
     /// This check, of an answer or of a call.
     Check(String),
+    /// The bridge that takes one prompt through an outside agent.
+    Errand,
     /// Gathers the changes for a review.
     Changes,
     Notify,

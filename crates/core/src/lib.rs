@@ -6,7 +6,6 @@
 
 mod apply;
 mod budget;
-mod clip;
 mod command;
 mod compaction;
 mod control;
@@ -15,6 +14,7 @@ mod effect;
 mod event;
 mod id;
 mod mail;
+mod mcp;
 mod model;
 mod next;
 mod outside;
@@ -27,8 +27,6 @@ mod text;
 mod time;
 mod tools;
 mod validation;
-pub use clip::*;
-pub use outside::*;
 
 pub use apply::*;
 pub use budget::*;
@@ -39,8 +37,10 @@ pub use effect::*;
 pub use event::*;
 pub use id::*;
 pub use mail::*;
+pub use mcp::*;
 pub use model::*;
 pub use next::*;
+pub use outside::*;
 pub use replay::*;
 pub use report::*;
 pub use settings::*;

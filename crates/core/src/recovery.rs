@@ -150,6 +150,14 @@ pub fn plan(state: &State, trace: Option<Trace>, boot: &BootId) -> Recovery {
         };
         calls.push(CallRecovery { id, tool: call.name.clone(), action: action(evidence) });
     }
+    if let Some(bridge) = state.bridge() {
+        let action = action(bridge.evidence(trace.unwrap_or(Trace::Abandoned), boot));
+        calls.extend(state.open_outside_calls().map(|(id, open)| CallRecovery {
+            id,
+            tool: open.call.tool.clone(),
+            action,
+        }));
+    }
     let restart = state.settings.on_crash == crate::OnCrash::Restart
         && state.settings.agent == crate::Agent::Builtin
         && state.life.crashed

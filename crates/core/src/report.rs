@@ -106,6 +106,8 @@ impl State {
                 &self.thread.turn.as_ref()?.phase,
             ) {
                 (Some(Purpose::Call(_) | Purpose::Answer(_)), _) => "running a command",
+                (Some(Purpose::Errand), _) if self.waiting_outside_call().is_some() => "waiting for approval",
+                (Some(Purpose::Errand), _) => "prompting the outside agent",
                 (Some(Purpose::Check(_)), _) => "running a check",
                 (_, Phase::Asking) => "asking the model",
                 (_, Phase::Calling(_)) => match self.life.block.as_ref().map(|block| block.on) {
@@ -228,7 +230,10 @@ impl TaskReport {
             usage: life.spent,
             spent: state.spent(),
             budgets: settings.budgets.clone(),
-            model: state.model().map(|model| model.model.clone()),
+            model: state
+                .outside_agent()
+                .map(ToString::to_string)
+                .or_else(|| Some(state.model()?.model.clone())),
             workdir: settings.workdir.clone(),
             listener: settings.listener,
             parent: task.parent.clone(),
@@ -254,6 +259,10 @@ impl TaskReport {
 
 impl Pending {
     fn of(state: &State) -> Option<Self> {
+        if let Some((id, call)) = state.waiting_outside_call() {
+            let (tool, args) = (call.tool.clone(), call.shown_arguments());
+            return Some(Self { id, tool, args, question: None, result: None });
+        }
         let (block, calls) = (state.life.block.as_ref()?, state.thread.calls()?);
         let call =
             calls.current().filter(|_| matches!(block.on, BlockKind::Approval | BlockKind::Question))?;

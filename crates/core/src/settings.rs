@@ -49,6 +49,9 @@ pub struct Settings {
     pub notify: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub listener: bool,
+    /// Only their names: how to reach them may hold secrets.
+    #[serde(skip_serializing_if = "is_default")]
+    pub mcp_servers: Vec<String>,
 }
 
 impl Default for Settings {
@@ -75,6 +78,7 @@ impl Default for Settings {
             check_after: Vec::new(),
             notify: None,
             listener: false,
+            mcp_servers: Vec::new(),
         }
     }
 }
@@ -89,6 +93,8 @@ pub enum Agent {
     Builtin,
     /// Each message is a command, and its standard output the answer.
     Shell,
+    /// A program that speaks the Agent Client Protocol, then its fallbacks.
+    Outside(Vec<crate::OutsideAgent>),
 }
 
 /// What the model is told before the first message. Recorded, so each request extends the last.

@@ -9,4 +9,4 @@ mod servers;
 
 pub use config::{ConfigError, ServerConfig, ServerConfigs, parse_config};
 pub use serve::{Offer, serve};
-pub use servers::{Listing, Servers, Tool};
+pub use servers::Servers;

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use basis_tasks_core::{Digest, MAX_RESULT_BYTES, ToolSpec, clip_middle};
+use basis_tasks_core::{Digest, MAX_RESULT_BYTES, MCP_PREFIX, McpListing, McpTool, ToolSpec, clip};
 use futures_util::future::join_all;
 use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Map, Value};
@@ -29,25 +29,6 @@ struct Server {
     connection: Option<Connection>,
 }
 
-/// A server's tool.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Tool {
-    /// Under a name that every provider accepts and no other tool has.
-    pub spec: ToolSpec,
-    pub server: String,
-    /// The server's own name for it.
-    pub name: String,
-    /// A trusted server marks it as read-only or idempotent.
-    pub is_safe_to_repeat: bool,
-}
-
-#[derive(Debug, Default)]
-pub struct Listing {
-    pub tools: Vec<Tool>,
-    /// A sentence for each server whose tools are missing.
-    pub faults: Vec<String>,
-}
-
 impl Servers {
     /// Programs get `env` and nothing else of ours.
     pub fn new(configs: ServerConfigs, env: BTreeMap<OsString, OsString>, workdir: PathBuf) -> Self {
@@ -56,19 +37,21 @@ impl Servers {
         Self { servers, env, workdir }
     }
 
-    pub async fn list(&mut self) -> Listing {
+    pub async fn list(&mut self) -> McpListing {
         let (env, workdir) = (&self.env, &self.workdir);
         let lists = self
             .servers
             .iter_mut()
             .map(async |(name, server)| (name, server.config.trusted, server.list(env, workdir).await));
-        let mut listing = Listing::default();
+        let mut listing = McpListing::default();
         for (server, is_trusted, list) in join_all(lists).await {
             match list {
                 Ok(tools) => {
                     listing.tools.extend(tools.into_iter().map(|tool| describe(server, is_trusted, tool)))
                 }
-                Err(cause) => listing.faults.push(format!("The MCP server `{server}` {cause}")),
+                Err(cause) => {
+                    listing.faults.push(format!("The MCP server `{server}` {}", clip(&cause, 2048)))
+                }
             }
         }
         listing.tools.sort_by(|a, b| a.spec.name.cmp(&b.spec.name));
@@ -91,11 +74,9 @@ impl Servers {
         match connection.ask(limit, async |client| client.call_tool(request).await).await {
             Ok(result) if result.is_error == Some(true) => Err(text_of(result)),
             Ok(result) => Ok(text_of(result)),
-            Err(Failure::Refused(cause)) => {
-                Err(clip_middle(fault(format!("refused the call: {cause}")), MAX_RESULT_BYTES))
-            }
+            Err(Failure::Refused(cause)) => Err(fault(format!("refused the call: {}", clip(&cause, 2048)))),
             Err(Failure::Broken(cause)) => {
-                let cause = clip_middle(cause, 2048) + &entry.disconnect().await;
+                let cause = clip(&cause, 2048).into_owned() + &entry.disconnect().await;
                 Err(fault(cause) + "\nOutcome unknown: the call may or may not have taken effect.")
             }
         }
@@ -146,7 +127,7 @@ impl Server {
     }
 }
 
-fn describe(server: &str, is_trusted: bool, tool: rmcp::model::Tool) -> Tool {
+fn describe(server: &str, is_trusted: bool, tool: rmcp::model::Tool) -> McpTool {
     let hints = tool.annotations.unwrap_or_default();
     let mut schema = (*tool.input_schema).clone();
     // Providers refuse a whole request over one schema that lacks these.
@@ -158,12 +139,12 @@ fn describe(server: &str, is_trusted: bool, tool: rmcp::model::Tool) -> Tool {
         parameters: schema.into(),
     };
     let is_safe_to_repeat = is_trusted && [hints.read_only_hint, hints.idempotent_hint].contains(&Some(true));
-    Tool { spec, server: server.into(), name: tool.name.into(), is_safe_to_repeat }
+    McpTool { spec, server: server.into(), name: tool.name.into(), is_safe_to_repeat }
 }
 
 /// `mcp__SERVER__TOOL`. A name that must be altered ends in a hash, so that it stays apart.
 fn public_name(server: &str, tool: &str) -> String {
-    let plain = format!("mcp__{server}__{tool}");
+    let plain = format!("{MCP_PREFIX}{server}__{tool}");
     let mut name = plain.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-', "_");
     if name != plain || name.len() > MAX_NAME_BYTES || server.contains("__") {
         let hash = Digest::of(format!("{server}\0{tool}"));
@@ -188,7 +169,7 @@ fn text_of(result: CallToolResult) -> String {
         (_, Some(structured)) => structured.to_string(),
         (_, None) => "(no output)".into(),
     };
-    clip_middle(text, MAX_RESULT_BYTES)
+    clip(&text, MAX_RESULT_BYTES).into()
 }
 
 #[cfg(test)]

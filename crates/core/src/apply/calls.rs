@@ -12,12 +12,18 @@ pub(super) fn start_command(state: &mut State, purpose: &Purpose) {
     let slot = if purpose == Purpose::Notify { &mut state.life.notifier } else { &mut state.life.command };
     *slot = Some(Command { folder, purpose, boot, started, custody: Custody::Ours, is_doomed: false });
     state.life.may_have_processes = true;
+    if state.bridge().is_some_and(|bridge| bridge.folder == folder) {
+        crate::outside::apply::start(state);
+    }
 }
 
 pub(super) fn end_command(state: &mut State, folder: Seq, finished: &Finished) -> Option<()> {
     let command = state.life.slot(folder)?.take()?;
     if command.purpose == Purpose::Notify {
         return state.life.notices.pop_front().map(drop);
+    }
+    if command.purpose == Purpose::Errand {
+        return crate::outside::apply::end(state, command.is_doomed, finished);
     }
     match (command.purpose, &mut state.thread.turn.as_mut()?.phase) {
         (Purpose::Changes, Phase::Validating(candidate)) => candidate.changes = Some(finished.output.clone()),

@@ -84,6 +84,9 @@ fn apply_event(state: &mut State, event: &Event) -> Option<()> {
         }
         Event::ProcessesEnded => state.life.may_have_processes = false,
 
+        Event::Outside { outside } => crate::outside::apply::event(state, outside)?,
+        Event::ToolsListed(listing) => crate::mcp::take_listing(state, listing),
+
         Event::Validated { subject, verdict, usage } => {
             if let Some(usage) = usage {
                 model::count_reply(state, usage);
@@ -99,6 +102,12 @@ fn apply_event(state: &mut State, event: &Event) -> Option<()> {
         Event::Resumed(resume) => people::resume(state, resume)?,
         Event::Blocked(block) => people::block(state, block),
         Event::Cancelled => people::cancel(state),
+        Event::Approved { call } if state.bridge().is_some() => {
+            crate::outside::apply::settle(state, *call, None)?
+        }
+        Event::Denied { call, note } if state.bridge().is_some() => {
+            crate::outside::apply::settle(state, *call, Some(note))?
+        }
         Event::Approved { call } => people::approve(state, *call)?,
         Event::Denied { call, note } => people::deny(state, *call, note)?,
         Event::Answered { call, text } => people::answer(state, *call, text)?,

@@ -15,6 +15,7 @@ pub(super) fn start(state: &mut State, message: &MessageId) -> Option<()> {
     let thread = &mut state.thread;
     if state.settings.listener || is_command {
         thread.conversation.clear();
+        thread.outside = Default::default();
         (thread.starts_with_prompt, thread.counted, thread.plan) = (false, (0, 0), Vec::new());
     }
     let start = thread.conversation.len();
@@ -162,7 +163,7 @@ pub(super) fn remedy(state: &mut State, remedy: Remedy, note: &str) -> Option<()
         state.thread.conversation.push(Arc::new(Entry::User(note.to_owned())));
     }
     let alternative = state.thread.attempt.model + 1;
-    if remedy == Remedy::Alternative && alternative < state.settings.models.len() {
+    if remedy == Remedy::Alternative && alternative < state.alternatives() {
         model::switch(&mut state.thread, alternative);
     }
     Some(())

@@ -26,6 +26,9 @@ pub(super) fn next(state: &State, turn: &Turn, now: Timestamp) -> Step {
             format!("the turn reached its cap of {} model replies (--max-turn-replies)", turn.replies);
         return Event::blocked(BlockKind::Error, reason).into();
     }
+    if let Some(step) = crate::mcp::due_listing(state) {
+        return step;
+    }
     let request = &state.thread.attempt.request;
     if request.must_compact || !request.has_compacted && compaction::is_due(state) {
         match compaction::span(&state.thread, turn).filter(|_| request.overflows < compaction::MAX_OVERFLOWS)
@@ -41,7 +44,7 @@ pub(super) fn next(state: &State, turn: &Turn, now: Timestamp) -> Step {
     if let Some(letter) = state.life.queue.first_steering() {
         return Event::Steered { message: letter.id.clone() }.into();
     }
-    let (system, tools) = (state.briefing.system.clone(), state.briefing.tools.clone());
+    let (system, tools) = (state.system_prompt(), state.briefing.tools.clone());
     ask(state, Question::Work, system, tools, state.thread.conversation.clone())
 }
 

@@ -21,7 +21,7 @@ impl State {
 }
 
 /// The stop that is due before a model is asked.
-pub(super) fn before_request(state: &State, now: Timestamp) -> Option<Event> {
+pub(crate) fn before_request(state: &State, now: Timestamp) -> Option<Event> {
     let is_unpriced = state.settings.budgets.cost.is_some()
         && state.thread.attempt.spent.unpriced_steps > 0
         && state.model().is_some_and(|model| !state.settings.prices.contains_key(&model.model));

@@ -7,6 +7,9 @@ use crate::{
 };
 
 pub(super) fn attend(state: &State, command: &Command) -> Option<Step> {
+    if command.purpose == Purpose::Errand {
+        return Some(crate::outside::next::attend(state, command));
+    }
     let (folder, purpose) = (command.folder, command.purpose.clone());
     let dropped = Event::CommandDropped { folder, block: None }.into();
     let trace = match command.custody {
@@ -64,6 +67,7 @@ fn job(state: &State, purpose: &Purpose) -> Option<Job> {
             let Ok(Intent::Shell { command, timeout }) = intent else { return None };
             job(&command, if purpose.wants_stdout() { settings.command_timeout } else { timeout.or(bounded) })
         }
+        Purpose::Errand => return None,
         Purpose::Check(command) => job(command, bounded),
         Purpose::Changes => {
             let base = state.task.sources.git_head.clone().unwrap_or_default();

@@ -1,7 +1,7 @@
 //! Decides what to do next, from the state and the time alone.
 
 mod asking;
-mod budgets;
+pub(crate) mod budgets;
 mod calls;
 mod commands;
 mod faults;
@@ -53,6 +53,10 @@ pub fn interrupts(began: &State, state: &State, effect: &Effect) -> bool {
         Effect::Run { folder, .. } | Effect::Await { folder, .. } => {
             custody(state, *folder) != custody(began, *folder)
         }
+        Effect::ListTools => {
+            state.is_halted() || state.thread.turn.as_ref().is_none_or(|turn| turn.fate.is_some())
+        }
+        Effect::Outside(effect) => crate::outside::next::interrupts(began, state, effect),
         Effect::CallTool { .. } => state.thread.calls().is_none_or(|calls| calls.stage != Stage::Started),
         _ => false,
     }
@@ -69,7 +73,9 @@ fn notifier_deadline(state: &State) -> Option<(crate::Seq, Timestamp)> {
 fn wind_down(state: &State) -> Option<Step> {
     let life = &state.life;
     if let Some(command) = &life.command
-        && (command.is_doomed || life.paused && life.block.is_none())
+        && (command.is_doomed
+            || life.paused && life.block.is_none()
+            || crate::outside::next::is_over_budget(state))
     {
         return commands::attend(state, command);
     }
@@ -105,6 +111,7 @@ fn work(state: &State, now: Timestamp) -> Option<Step> {
         return Some(validating::remedy(state, turn, *subject, verdict));
     }
     Some(match &turn.phase {
+        Phase::Asking if state.outside_agent().is_some() => crate::outside::next::prompt(state, turn, now),
         Phase::Asking => asking::next(state, turn, now),
         Phase::Calling(calls) => calls::next(state, calls),
         Phase::Validating(candidate) => validating::next(state, turn, candidate, now),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Span, Stop, Usage, is_default};
+use crate::{PlanStep, Span, Stop, Usage, is_default};
 
 /// A program that speaks the Agent Client Protocol.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,6 +11,9 @@ pub struct OutsideAgent {
     pub name: String,
     /// The program and its arguments.
     pub command: Vec<String>,
+    /// Without one, the agent's own setting holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model: Option<String>,
 }
 
 /// One prompt for an outside agent, with all that its bridge needs to work while no agent of ours runs.
@@ -53,12 +56,16 @@ pub enum Report {
     Called(OutsideCall),
     /// The call waits for a person.
     Asked(OutsideCall),
+    /// A call that waited is about to be let run.
+    Allowed {
+        call: u32,
+    },
     Returned {
         call: u32,
         outcome: CallEnd,
         text: String,
     },
-    Planned(Vec<OutsideStep>),
+    Planned(Vec<PlanStep>),
     Used(Usage),
     Ended(PromptEnd),
 }
@@ -85,12 +92,6 @@ pub enum CallEnd {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OutsideStep {
-    pub title: String,
-    pub status: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PromptEnd {
     /// The agent ended its turn.
@@ -101,4 +102,23 @@ pub enum PromptEnd {
     Lost(String),
     /// It is not installed, wants a login, or ignores the task's rules.
     NeedsPerson(String),
+}
+
+impl std::fmt::Display for OutsideAgent {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.model {
+            Some(model) => write!(f, "{} ({model})", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+impl OutsideCall {
+    /// Some agents give only a title, and a person must see what they approve.
+    pub fn shown_arguments(&self) -> Value {
+        match &self.args {
+            Value::Object(args) if !args.is_empty() => self.args.clone(),
+            _ => serde_json::json!({"title": self.title}),
+        }
+    }
 }

@@ -48,6 +48,9 @@ pub struct Life {
     pub has_reached_server: bool,
     /// Counts replacements of the saved environment.
     pub env_edition: u32,
+
+    pub outside_session: Option<crate::OutsideSession>,
+    pub mcp: crate::Mcp,
 }
 
 impl Life {

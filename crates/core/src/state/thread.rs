@@ -25,6 +25,7 @@ pub struct Thread {
     pub validation: Option<Verdict>,
     pub plan: Vec<PlanStep>,
     pub values: BTreeMap<String, Value>,
+    pub outside: crate::Outside,
 }
 
 /// The work on one message.

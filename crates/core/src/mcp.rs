@@ -1,0 +1,81 @@
+//! Tools of MCP servers. They are listed once and recorded, so each request extends the one before.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Effect, State, Step, ToolSpec, is_default};
+
+/// How the name of every server's tool begins.
+pub const MCP_PREFIX: &str = "mcp__";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct McpListing {
+    pub tools: Vec<McpTool>,
+    /// A sentence for each server whose tools are missing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub faults: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct McpTool {
+    /// Under a name that every provider accepts and no other tool has.
+    pub spec: ToolSpec,
+    pub server: String,
+    /// The server's own name for it.
+    pub name: String,
+    /// A trusted server marks it as read-only or idempotent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_safe_to_repeat: bool,
+}
+
+/// What the latest listing found.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Mcp {
+    listing: Option<Arc<McpListing>>,
+    /// A server that failed gets another try in each turn, and with each new environment.
+    tried_in: Option<(crate::MessageId, u32)>,
+}
+
+impl State {
+    pub fn mcp_tool(&self, name: &str) -> Option<&McpTool> {
+        self.life.mcp.listing.as_ref()?.tools.iter().find(|tool| tool.spec.name == name)
+    }
+
+    /// The system prompt, with word of the servers that failed.
+    pub(crate) fn system_prompt(&self) -> Arc<str> {
+        match self.life.mcp.listing.as_ref().filter(|listing| !listing.faults.is_empty()) {
+            None => self.briefing.system.clone(),
+            Some(listing) => format!(
+                "{}\n\nError: some tools are unavailable. Tell the user if you need them.\n{}",
+                self.briefing.system,
+                listing.faults.join("\n")
+            )
+            .into(),
+        }
+    }
+
+    fn occasion(&self) -> Option<(crate::MessageId, u32)> {
+        Some((self.thread.turn.as_ref()?.letter.id.clone(), self.life.env_edition))
+    }
+}
+
+/// The listing that is due before a model is asked.
+pub(crate) fn due_listing(state: &State) -> Option<Step> {
+    let Mcp { listing, tried_in } = &state.life.mcp;
+    let is_due = match listing {
+        None => !state.settings.mcp_servers.is_empty(),
+        Some(listing) => !listing.faults.is_empty() && *tried_in != state.occasion(),
+    };
+    is_due.then_some(Effect::ListTools.into())
+}
+
+pub(crate) fn take_listing(state: &mut State, listing: &Arc<McpListing>) {
+    let briefing = &mut state.briefing;
+    let others = briefing.tools.iter().filter(|tool| !tool.name.starts_with(MCP_PREFIX));
+    briefing.tools = others.chain(listing.tools.iter().map(|tool| &tool.spec)).cloned().collect();
+    briefing.repeatable.retain(|name| !name.starts_with(MCP_PREFIX));
+    let repeatable = listing.tools.iter().filter(|tool| tool.is_safe_to_repeat);
+    briefing.repeatable.extend(repeatable.map(|tool| tool.spec.name.clone()));
+    state.life.mcp = Mcp { listing: Some(listing.clone()), tried_in: state.occasion() };
+}

@@ -1,0 +1,170 @@
+//! Folds an errand's events into the state.
+
+use std::sync::Arc;
+
+use super::state::{Gap, Gate, OpenCall, Underway};
+use crate::{
+    BlockKind, CallEnd, CallId, Candidate, DENIED, Entry, Exit, Fault, FaultClass, Finished, Flaw,
+    OUTCOME_UNKNOWN, OutsideCall, OutsideEvent, OutsideSession, Part, Phase, PromptEnd, Report, Request,
+    Span, Spent, State, Stop, ToolCall, clip,
+};
+
+/// Our conversation only serves to retell, and the log has each text whole.
+const RETOLD_BYTES: usize = 2048;
+/// An agent that worked this long before it was lost is in no crash loop.
+const LONG_WORK: Span = Span::from_secs(60);
+
+pub(crate) fn start(state: &mut State) -> Option<()> {
+    state.thread.outside.underway = Underway::default();
+    state.thread.attempt.request.retry = None;
+    let turn = state.thread.turn.as_mut()?;
+    // From here on the message cannot go back to the queue: the agent may act on it unseen.
+    turn.has_acted = true;
+    turn.replies += 1;
+    Some(())
+}
+
+pub(crate) fn event(state: &mut State, event: &OutsideEvent) -> Option<()> {
+    match event {
+        OutsideEvent::Heard { folder, report } => {
+            state.bridge().filter(|command| command.folder == *folder)?;
+            state.thread.outside.underway.reports += 1;
+            hear(state, report);
+            lift_needless_block(state);
+        }
+        OutsideEvent::Told { note } => {
+            state.thread.outside.gap = None;
+            state.thread.conversation.push(Arc::new(Entry::User(note.clone())));
+        }
+    }
+    Some(())
+}
+
+fn hear(state: &mut State, report: &Report) -> Option<()> {
+    let underway = &mut state.thread.outside.underway;
+    match report {
+        Report::Opened { session } => {
+            let known = state.outside_session().filter(|old| old.id == *session).map_or(0, |old| old.known);
+            let fingerprint = state.fingerprint(known)?;
+            state.life.outside_session =
+                Some(OutsideSession { id: session.clone(), known, fingerprint, may_know_more: true });
+        }
+        Report::Said(text) => {
+            (underway.has_acted, underway.answer) = (true, text.as_str().into());
+            let text = Part::text(clip(text, 8 * RETOLD_BYTES));
+            state.thread.conversation.push(Arc::new(Entry::Assistant(vec![text])));
+        }
+        Report::Called(call) => {
+            (underway.has_acted, underway.answer) = (true, Arc::default());
+            underway.calls.push(OpenCall { call: call.clone(), gate: Gate::Passed });
+        }
+        Report::Asked(call) => {
+            *underway.open(call.number)? = OpenCall { call: call.clone(), gate: Gate::Waiting };
+        }
+        Report::Allowed { call } => underway.open(*call)?.gate = Gate::Passed,
+        Report::Returned { call, outcome, text } => {
+            let open =
+                underway.calls.remove(underway.calls.iter().position(|open| open.call.number == *call)?);
+            underway.has_finished_a_call |= *outcome != CallEnd::NotRun;
+            let text = if let Gate::Denied(note) = &open.gate { note } else { text };
+            close_call(state, &open.call, text, *outcome != CallEnd::Done);
+        }
+        Report::Planned(steps) => state.thread.plan = steps.clone(),
+        Report::Used(usage) => {
+            let spent = Spent::of_reply(usage, None);
+            state.life.spent = state.life.spent + spent;
+            state.thread.attempt.spent = state.thread.attempt.spent + spent;
+        }
+        Report::Ended(end) => underway.end = Some(end.clone()),
+    }
+    Some(())
+}
+
+/// The bridge has gone, and all its reports are in.
+pub(crate) fn end(state: &mut State, was_doomed: bool, finished: &Finished) -> Option<()> {
+    let underway = std::mem::take(&mut state.thread.outside.underway);
+    lift_needless_block(state);
+    for OpenCall { call, gate } in &underway.calls {
+        let text = match gate {
+            Gate::Passed => OUTCOME_UNKNOWN,
+            Gate::Waiting | Gate::Approved => "Not run: the turn was interrupted before this call began.",
+            Gate::Denied(note) => note,
+        };
+        close_call(state, call, text, true);
+    }
+    let end = underway.end.unwrap_or_else(|| match finished.exit {
+        _ if was_doomed => PromptEnd::Interrupted,
+        Exit::NotStarted(_) => PromptEnd::NeedsPerson(format!("the outside agent {}", finished.describe())),
+        Exit::Unknown => PromptEnd::Lost("the outside agent was lost along with its keeper".into()),
+        _ => PromptEnd::Lost(format!("the bridge to the outside agent died: {}", finished.describe())),
+    });
+    let is_answered = matches!(end, PromptEnd::Answered(_));
+    if underway.has_acted || is_answered {
+        let known = state.thread.conversation.len();
+        let fingerprint = state.fingerprint(known)?;
+        let id = state.life.outside_session.take()?.id;
+        state.life.outside_session = Some(OutsideSession { id, known, fingerprint, may_know_more: false });
+    }
+    let (turn, request) = (state.thread.turn.as_mut()?, &mut state.thread.attempt.request);
+    if underway.has_acted && !is_answered {
+        let was_lost = matches!(end, PromptEnd::Lost(_));
+        state.thread.outside.gap = Some(Gap { turn_start: turn.start, was_lost });
+    }
+    if underway.has_finished_a_call {
+        request.failures = 0;
+    }
+    if is_answered || underway.has_finished_a_call && finished.duration_ms >= LONG_WORK {
+        *request = Request::default();
+    }
+    match end {
+        PromptEnd::Answered(stop) => {
+            let flaw = match stop {
+                Stop::Finished => None,
+                Stop::Length => Some(Flaw::CutText),
+                Stop::Refused => Some(Flaw::Refused),
+            };
+            turn.phase = Phase::Validating(Candidate::new(underway.answer, flaw));
+        }
+        PromptEnd::Interrupted => {}
+        PromptEnd::Lost(cause) => fail(request, FaultClass::Passing, cause),
+        PromptEnd::NeedsPerson(cause) => fail(request, FaultClass::NeedsPerson, cause),
+    }
+    Some(())
+}
+
+/// A person's word on a call: an approval, or a denial with its note.
+pub(crate) fn settle(state: &mut State, call: CallId, denial: Option<&str>) -> Option<()> {
+    let number = state.waiting_outside_call().filter(|(waiting, _)| *waiting == call)?.1.number;
+    let underway = &mut state.thread.outside.underway;
+    underway.open(number)?.gate = denial.map_or(Gate::Approved, |note| Gate::Denied(note.into()));
+    underway.owes_reason |= denial.is_some_and(|note| note != DENIED);
+    state.life.block = None;
+    Some(())
+}
+
+fn fail(request: &mut Request, class: FaultClass, cause: String) {
+    request.fault = Some(Fault { class, cause, retry_after: None });
+    request.failures += 1;
+    request.all_failures += 1;
+}
+
+fn close_call(state: &mut State, call: &OutsideCall, text: &str, is_error: bool) {
+    let arguments = call.shown_arguments().to_string();
+    let arguments = clip(&arguments, RETOLD_BYTES).into_owned();
+    let call = Part::Call(ToolCall { id: call.id.clone(), name: call.tool.clone(), arguments, extra: None });
+    let result = Entry::ToolResult { text: clip(text, RETOLD_BYTES).into_owned(), is_error };
+    state.thread.conversation.extend([Entry::Assistant(vec![call]), result].map(Arc::new));
+}
+
+/// The call that a person was to decide on may have gone with its agent.
+fn lift_needless_block(state: &mut State) {
+    if state.waiting_outside_call().is_none() {
+        state.life.block.take_if(|block| block.on == BlockKind::Approval);
+    }
+}
+
+impl Underway {
+    fn open(&mut self, number: u32) -> Option<&mut OpenCall> {
+        self.calls.iter_mut().find(|open| open.call.number == number)
+    }
+}

@@ -1,0 +1,148 @@
+//! Starts an errand, follows it, and decides what follows a lost one.
+
+use super::{state::Gate, wording};
+use crate::{
+    BlockKind, Command, Custody, Effect, Errand, Event, Fault, FaultClass, Job, OnCrash, OutsideEffect,
+    OutsideEvent, PromptEnd, Purpose, Ruling, Signals, Span, State, Step, Timestamp, Turn, Urgency,
+    next::budgets,
+    recovery::{self, Action},
+};
+
+/// Losses in a row, with no call finished between them, after which an agent is given up.
+const PATIENCE: u32 = 3;
+/// The same, whatever it finished between them.
+const CRASH_LOOP: u32 = 10;
+/// An agent times its own commands, so this only catches one that hangs.
+const SILENCE_IN_CALL: Span = Span::from_secs(3600);
+
+/// The next step of a turn that has no errand under way.
+pub(crate) fn prompt(state: &State, turn: &Turn, now: Timestamp) -> Step {
+    let request = &state.thread.attempt.request;
+    let stop = request.fault.as_ref().map(|fault| consequence(state, fault));
+    if let Some(event) = stop.or_else(|| budgets::before_request(state, now)) {
+        return event.into();
+    }
+    if let Some(retry) = request.retry.as_ref().filter(|retry| now < retry.at) {
+        return Step::WaitUntil(retry.at);
+    }
+    if turn.replies >= state.settings.max_turn_replies {
+        let reason = format!("the turn reached its cap of {} prompts (--max-turn-replies)", turn.replies);
+        return Event::blocked(BlockKind::Error, reason).into();
+    }
+    if let Some(gap) = &state.thread.outside.gap {
+        return Event::Outside { outside: OutsideEvent::Told { note: wording::of_gap(state, turn, gap) } }
+            .into();
+    }
+    match state.life.queue.first_steering() {
+        Some(letter) => Event::Steered { message: letter.id.clone() }.into(),
+        None => Event::CommandStarted { purpose: Purpose::Errand }.into(),
+    }
+}
+
+fn consequence(state: &State, fault: &Fault) -> Event {
+    let (attempt, cause) = (&state.thread.attempt, fault.cause.clone());
+    let request = &attempt.request;
+    let has_tries = match state.settings.max_retries {
+        Some(retries) => request.failures <= retries,
+        None => request.failures < PATIENCE && request.all_failures < CRASH_LOOP,
+    };
+    let was_lost = fault.class == FaultClass::Passing;
+    if was_lost && state.settings.on_crash == OnCrash::AskUser {
+        Event::blocked(BlockKind::Error, cause)
+    } else if was_lost && has_tries {
+        Event::RetryPlanned {
+            delay_ms: Span::from_millis((125 << request.failures.min(9)).min(60_000)),
+            cause,
+        }
+    } else if attempt.model + 1 < state.alternatives() {
+        Event::ModelSwitched { to: attempt.model + 1, cause }
+    } else if was_lost {
+        Event::blocked(BlockKind::Error, format!("{cause} (tried {} times)", request.all_failures))
+    } else {
+        Event::blocked(BlockKind::Error, cause)
+    }
+}
+
+/// Sees the bridge in `command` through to its end, whoever began it.
+pub(crate) fn attend(state: &State, command: &Command) -> Step {
+    let folder = command.folder;
+    let dropped = Event::CommandDropped { folder, block: None }.into();
+    let (underway, signals) = (&state.thread.outside.underway, signals(state));
+    match command.custody {
+        Custody::Ours => start(state, command).map_or(dropped, |start| Effect::Outside(start).into()),
+        Custody::Inherited => Effect::Inspect { folder }.into(),
+        Custody::Found(trace) => match recovery::action(command.evidence(trace, &state.life.boot())) {
+            Action::Run => dropped,
+            Action::Adopt
+                if signals.stop.is_none()
+                    && let Some((_, call)) = state.waiting_outside_call() =>
+            {
+                Event::blocked(BlockKind::Approval, format!("a call of {} waits for approval", call.tool))
+                    .into()
+            }
+            Action::Adopt | Action::Collect | Action::Unknown => {
+                // After an orderly end, what still runs was meant to, as a shell's background job is.
+                let is_orderly = match underway.end {
+                    Some(PromptEnd::Answered(_)) => true,
+                    Some(PromptEnd::Interrupted) => {
+                        underway.calls.is_empty() && signals.stop != Some(Urgency::Now)
+                    }
+                    _ => false,
+                };
+                let reports_taken = underway.reports;
+                Effect::Outside(OutsideEffect::Follow { folder, reports_taken, signals, sweep: !is_orderly })
+                    .into()
+            }
+        },
+    }
+}
+
+/// A blocked task's command goes on unwatched, but an agent would go on spending.
+pub(crate) fn is_over_budget(state: &State) -> bool {
+    state.bridge().is_some() && state.life.block.as_ref().is_some_and(|block| block.on == BlockKind::Budget)
+}
+
+pub(crate) fn interrupts(began: &State, state: &State, effect: &OutsideEffect) -> bool {
+    let custody = |state: &State| state.bridge().map(|command| command.custody);
+    matches!(effect, OutsideEffect::Follow { signals: sent, .. }
+        if *sent != signals(state) || custody(began) != custody(state))
+}
+
+fn signals(state: &State) -> Signals {
+    let rulings = state.open_outside_calls().filter_map(|(_, open)| match open.gate {
+        Gate::Approved => Some((open.call.number, Ruling::Allow)),
+        Gate::Denied(_) => Some((open.call.number, Ruling::Reject)),
+        Gate::Passed | Gate::Waiting => None,
+    });
+    // The protocol has no way to add to a turn, so what must be said ends it and begins another.
+    let has_news = state.life.queue.first_steering().is_some() || state.thread.outside.underway.owes_reason;
+    let stop = if state.bridge().is_some_and(|command| command.is_doomed) || is_over_budget(state) {
+        Some(Urgency::Now)
+    } else {
+        (state.life.paused || has_news).then_some(Urgency::AfterCalls)
+    };
+    Signals { rulings: rulings.collect(), stop }
+}
+
+fn start(state: &State, command: &Command) -> Option<OutsideEffect> {
+    let settings = &state.settings;
+    let errand = Errand {
+        agent: state.outside_agent()?.clone(),
+        session: state.outside_session().map(|session| session.id.clone()),
+        prompt: wording::of_prompt(state, state.thread.turn.as_ref()?),
+        ask_before: settings.policy.ask_before.0.iter().cloned().collect(),
+        deny: settings.policy.deny.0.iter().cloned().collect(),
+        silence: settings.stream_timeout,
+        silence_in_call: settings.command_timeout.unwrap_or(SILENCE_IN_CALL),
+    };
+    let (command_line, workdir) = (String::new(), settings.workdir.clone());
+    let job = Job {
+        command: command_line,
+        workdir,
+        timeout: None,
+        input: None,
+        wants_stdout: false,
+        env: Vec::new(),
+    };
+    Some(OutsideEffect::Start { folder: command.folder, job, errand: errand.into() })
+}
