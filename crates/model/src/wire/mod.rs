@@ -8,6 +8,9 @@ mod responses;
 mod sse;
 mod transcript;
 
+#[cfg(test)]
+mod tests;
+
 pub(crate) use reader::ReplyReader;
 pub(crate) use transcript::Transcript;
 
