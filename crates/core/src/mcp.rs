@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Effect, State, Step, ToolSpec, is_default};
+use crate::{BlockKind, Effect, Event, State, Step, ToolSpec, is_default};
 
 /// How the name of every server's tool begins.
 pub const MCP_PREFIX: &str = "mcp__";
@@ -67,7 +67,24 @@ pub(crate) fn due_listing(state: &State) -> Option<Step> {
         None => !state.settings.mcp_servers.is_empty(),
         Some(listing) => !listing.faults.is_empty() && *tried_in != state.occasion(),
     };
-    is_due.then_some(Effect::ListTools.into())
+    if is_due {
+        return Some(Effect::ListTools.into());
+    }
+    // A misspelt rule would guard nothing, and only now can that be seen.
+    let tools = &listing.as_ref().filter(|listing| listing.faults.is_empty())?.tools;
+    let policy = &state.settings.policy;
+    let names = [&policy.ask_before, &policy.ask_after, &policy.deny].into_iter().flat_map(|set| &set.0);
+    let mut names = names.filter(|name| name.starts_with(MCP_PREFIX) && state.task.parent.is_none());
+    let stray = names.find(|name| !tools.iter().any(|tool| covers(name, &tool.spec.name)))?;
+    let known: Vec<_> = tools.iter().map(|tool| tool.spec.name.as_str()).collect();
+    let reason = format!("a rule names {stray}, which no MCP server offers; they offer {}", known.join(", "));
+    Some(Event::blocked(BlockKind::Error, reason).into())
+}
+
+/// Whether a rule's `name` is the tool, or `mcp__SERVER` for its server.
+pub(crate) fn covers(name: &str, tool: &str) -> bool {
+    tool.strip_prefix(name)
+        .is_some_and(|rest| rest.is_empty() || name.starts_with(MCP_PREFIX) && rest.starts_with("__"))
 }
 
 pub(crate) fn take_listing(state: &mut State, listing: &Arc<McpListing>) {

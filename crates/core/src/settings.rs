@@ -135,7 +135,7 @@ impl ToolSet {
     pub const ALL: &str = "all";
 
     pub fn has(&self, tool: &str) -> bool {
-        self.0.contains(tool) || self.0.contains(Self::ALL)
+        self.0.iter().any(|name| name == Self::ALL || crate::mcp::covers(name, tool))
     }
 }
 

@@ -73,6 +73,10 @@ impl ServerConfig {
         self.endpoint(env).map(drop)
     }
 
+    pub fn is_program(&self) -> bool {
+        self.command.is_some()
+    }
+
     pub(crate) fn timeout(&self) -> Result<Duration, ConfigError> {
         let span = self.call_timeout.as_deref().map_or(Ok(DEFAULT_TIMEOUT), str::parse);
         span.map(Duration::from).map_err(|error| ConfigError::Timeout(error.to_string()))

@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 use basis_tasks_core::{CheckAfter, Deadline, Level, Settings, Timestamp, ToolSet, builtin_tools};
 
 use super::{
-    Env, Options, expand_home,
+    Env, Options,
+    connections::is_mcp_name,
+    expand_home,
     keys::{normal, one_of},
 };
 
 /// The key at fault, and what is wrong with its value.
 pub(super) type Refusal = (&'static str, String);
 
-/// Everything but the models and the system prompt, which take all layers at once.
+/// Everything but the agent, the models and the system prompt, which take all layers at once.
 pub(super) fn apply(options: &Options, to: &mut Settings, env: &Env, now: Timestamp) -> Result<(), Refusal> {
     /// If the option is set, reads it into its place. `into` wraps it where the place is optional.
     macro_rules! take {
@@ -41,7 +43,6 @@ pub(super) fn apply(options: &Options, to: &mut Settings, env: &Env, now: Timest
     take!(stream_timeout, above_zero => to.stream_timeout);
     take!(max_retries, Ok => to.max_retries);
 
-    take!(agent, Ok => to.agent);
     take!(listener, Ok => to.listener);
     take!(command_timeout, above_zero => to.command_timeout);
     take!(max_turn_replies, above_zero => to.max_turn_replies);
@@ -131,6 +132,10 @@ fn tools(lists: Vec<String>) -> Result<ToolSet, String> {
     let known: Vec<_> = builtin.iter().map(|tool| tool.name.as_str()).chain([ToolSet::ALL, NONE]).collect();
     let mut set = ToolSet::default();
     for name in lists.iter().flat_map(|list| list.split(',')) {
+        if is_mcp_name(name.trim()) {
+            set.0.insert(name.trim().to_owned());
+            continue;
+        }
         let found = known.iter().find(|tool| normal(tool) == normal(name));
         set.0.insert((*found.ok_or_else(|| one_of(name.trim(), "a tool", &known))?).to_owned());
     }

@@ -20,7 +20,7 @@ use super::{
 
 const DEFAULT_MAX_RUNNING: u32 = 64;
 /// Beside those of [`Options`].
-const OWN_KEYS: &[&str] = &["data_dir", "max_running", "prices"];
+const OWN_KEYS: &[&str] = &["data_dir", "max_running", "prices", "agents", "mcp_servers"];
 
 /// What `basis-tasks/config.toml` in the user's config folder says. Without the file, nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,6 +34,8 @@ pub struct Config {
     pub defaults: Options,
     /// By model name.
     pub prices: BTreeMap<String, Price>,
+    pub(super) agents: BTreeMap<String, super::outside::AgentEntry>,
+    pub(super) mcp_servers: basis_tasks_mcp::ServerConfigs,
     pub(super) digest: Option<Digest>,
     lines: BTreeMap<String, usize>,
 }
@@ -114,6 +116,11 @@ impl Config {
                 self.data_dir = Some(beside.join(expand_home(&PathBuf::from_json(json)?, env)));
             }
             "max_running" => self.max_running = Some(at_least_one(u32::from_json(json)?)?),
+            "agents" => self.agents = super::outside::read_entries(json, env)?,
+            "mcp_servers" | "mcpservers" => {
+                self.mcp_servers =
+                    Deserialize::deserialize(json).map_err(|error| format!("{error}; {MCP_FORM}"))?;
+            }
             "prices" => {
                 for (model, json) in json.as_object().ok_or(PRICE_FORM)? {
                     let price = price(json).map_err(|problem| format!("{model}: {problem}"))?;
@@ -127,6 +134,7 @@ impl Config {
     }
 }
 
+const MCP_FORM: &str = "write [mcp_servers.NAME], and under it command and args, or url";
 const PRICE_FORM: &str =
     "write [prices.\"MODEL\"], and under it input and output in US dollars for a million tokens";
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use basis_tasks_core::{Agent, Level, OnCrash, Remedy, SandboxMode, Span};
+use basis_tasks_core::{Level, OnCrash, Remedy, SandboxMode, Span};
 
 #[cfg(feature = "clap")]
 use super::value::Scalar;
@@ -43,9 +43,16 @@ pub struct Options {
     #[cfg_attr(feature = "clap", arg(long, value_name = "N", value_parser = u32::read), arg(help_heading = "Model"))]
     pub max_retries: Option<u32>,
 
-    /// Who answers: builtin (a model), or shell (each message is a command)
-    #[cfg_attr(feature = "clap", arg(long, value_name = "AGENT", value_parser = Agent::read), arg(help_heading = "Agent"))]
-    pub agent: Option<Agent>,
+    /// Who answers: builtin (a model), shell (each message is a command), claude, codex, gemini, goose,
+    /// opencode, or an agent from the config file
+    #[cfg_attr(feature = "clap", arg(long, value_name = "AGENT"), arg(help_heading = "Agent"))]
+    pub agent: Option<String>,
+    /// An outside agent to take over when the ones before it fail; repeatable
+    #[cfg_attr(feature = "clap", arg(long, value_name = "AGENT"), arg(help_heading = "Agent"))]
+    pub fallback_agent: Option<Vec<String>>,
+    /// Add the MCP servers of a file such as .mcp.json; repeatable. none leaves out the config file's
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE"), arg(help_heading = "Agent"))]
+    pub mcp_config: Option<Vec<PathBuf>>,
     /// Replaces the system prompt
     #[cfg_attr(
         feature = "clap",
@@ -133,5 +140,6 @@ super::keys::by_key! {
     provider, base_url, model, fallback_model, effort, max_output_tokens, context_window, stream_timeout,
     max_retries, agent, system_prompt, append_system_prompt, listener, command_timeout, max_turn_replies,
     max_children, on_crash, notify, ask_before, ask_after, deny, sandbox, allow_write, step_budget,
-    token_budget, cost_budget, time_budget, deadline, validate, check, check_after, on_invalid
+    token_budget, cost_budget, time_budget, deadline, validate, check, check_after, on_invalid,
+    fallback_agent, mcp_config
 }

@@ -3,9 +3,11 @@
 mod apply;
 mod briefing;
 mod config;
+mod connections;
 mod keys;
 mod list;
 mod models;
+mod outside;
 mod resolve;
 mod sources;
 #[cfg(test)]
@@ -16,6 +18,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 pub use basis_tasks_model::Env;
 pub use config::Config;
+pub(crate) use connections::Connections;
 pub use list::Options;
 pub(crate) use resolve::{Resolved, amend, resolve};
 pub(crate) use sources::{drift, note_file};

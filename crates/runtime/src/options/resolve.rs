@@ -5,10 +5,10 @@ use std::path::Path;
 use basis_tasks_core::{Agent, Briefing, Level, Settings, Sources, Timestamp};
 
 use super::{
-    BadSetting, Config, Env, Options,
+    BadSetting, Config, Connections, Env, Options,
     apply::{apply, folder},
     briefing::briefing,
-    flag, models,
+    flag, models, outside,
     sources::git_head,
     variable,
 };
@@ -21,6 +21,7 @@ pub(crate) struct Resolved {
     pub settings: Settings,
     pub briefing: Briefing,
     pub sources: Sources,
+    pub connections: Connections,
 }
 
 /// The settings of a new task. A child starts from its parent's, which are already resolved.
@@ -43,6 +44,12 @@ pub(crate) fn resolve(
     }
     apply_flags(options, &mut settings, env, now)?;
 
+    let no_defaults = Options::default();
+    let agent_defaults = if parent.is_none() { &config.defaults } else { &no_defaults };
+    settings.agent = outside::choose(&[options, agent_defaults], &config, &settings.workdir, env)?;
+    outside::check(&settings, options)?;
+    let options = &outside::take_models(&mut settings.agent, options);
+
     let layers = [options, &from_env, &config.defaults];
     if !settings.models.is_empty() {
         settings.models = models::change(&settings.models, options, env)?;
@@ -60,8 +67,10 @@ pub(crate) fn resolve(
     } else {
         Briefing::default()
     };
+    let connections = Connections::gather(options, &config, &settings, env, &mut sources)?;
+    settings.mcp_servers = connections.mcp_servers.keys().cloned().collect();
     sources.files.retain(|path, _| path.to_str().is_some());
-    Ok(Resolved { settings, briefing, sources })
+    Ok(Resolved { settings, briefing, sources, connections })
 }
 
 /// The settings after `resume`. Only what `options` names changes, whatever the config file says now.
@@ -73,7 +82,9 @@ pub(crate) fn amend(
     now: Timestamp,
 ) -> Result<Settings, BadSetting> {
     let fixed = [
-        ("agent", options.agent.as_ref().is_some_and(|agent| *agent != current.agent)),
+        ("agent", options.agent.as_ref().is_some_and(|name| !outside::is_named(&current.agent, name))),
+        ("fallback_agent", options.fallback_agent.is_some()),
+        ("mcp_config", options.mcp_config.is_some()),
         ("listener", options.listener.is_some_and(|listener| listener != current.listener)),
         ("system_prompt", options.system_prompt.is_some()),
         ("append_system_prompt", options.append_system_prompt.is_some()),
@@ -87,6 +98,9 @@ pub(crate) fn amend(
         settings.workdir = working_directory(workdir)?;
     }
     apply_flags(options, &mut settings, env, now)?;
+    outside::check(&settings, options)?;
+    Connections::of(env).check(&settings)?;
+    let options = &outside::take_models(&mut settings.agent, options);
     if !settings.models.is_empty() {
         settings.models = models::change(&settings.models, options, env)?;
     } else if models::is_named(options) || (needs_model(&settings) && !needs_model(current)) {

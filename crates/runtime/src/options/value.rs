@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use basis_tasks_core::{Agent, Level, OnCrash, Remedy, SandboxMode, Span};
+use basis_tasks_core::{Level, OnCrash, Remedy, SandboxMode, Span};
 use serde_json::Value as Json;
 
 use super::keys::{normal, one_of};
@@ -140,7 +140,6 @@ macro_rules! words {
 }
 
 words!(bool, "a truth value", "true" => true, "false" => false);
-words!(Agent, "an agent", "builtin" => Agent::Builtin, "shell" => Agent::Shell);
 words!(
     SandboxMode, "a sandbox mode",
     "off" => SandboxMode::Off, "workspace" => SandboxMode::Workspace, "read-only" => SandboxMode::ReadOnly

@@ -1,0 +1,111 @@
+//! How a task reaches its MCP servers and outside agents. Tokens stand here, so the log has none of it.
+
+use std::{collections::BTreeMap, path::Path};
+
+use basis_tasks_core::{Agent, MCP_PREFIX, SandboxMode, Settings, Sources};
+use basis_tasks_mcp::{ServerConfigs, parse_config};
+use serde::{Deserialize, Serialize};
+
+use super::{BadSetting, Config, Env, Options, expand_home, sources::read_text};
+
+/// As a file's name, it leaves out the config file's servers.
+const NONE: &str = "none";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Connections {
+    pub mcp_servers: ServerConfigs,
+    /// What each outside agent's environment gains.
+    pub agent_env: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+impl Connections {
+    /// Its place in the task's saved environment. No command is given it.
+    pub const VARIABLE: &str = "BASIS_TASKS_CONNECTIONS";
+
+    pub fn of(saved: &Env) -> Self {
+        let text = super::variable(saved, Self::VARIABLE).and_then(|text| text.to_str());
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    pub fn save_in(&self, env: &mut Env) {
+        match serde_json::to_string(self) {
+            Ok(text) if *self != Self::default() => env.insert(Self::VARIABLE.into(), text.into()),
+            _ => env.remove(std::ffi::OsStr::new(Self::VARIABLE)),
+        };
+    }
+
+    /// Only files that the user names are read: a repository's `.mcp.json` never starts programs unasked.
+    pub(super) fn gather(
+        flags: &Options,
+        config: &Config,
+        settings: &Settings,
+        env: &Env,
+        sources: &mut Sources,
+    ) -> Result<Self, BadSetting> {
+        let mut connections = Self::default();
+        if settings.agent == Agent::Builtin {
+            connections.mcp_servers = mcp_servers(flags, config, env, sources)?;
+        } else if flags.mcp_config.is_some() {
+            return Err(BadSetting::new(
+                "--mcp-config",
+                "only the built-in agent takes these; set them in the agent",
+            ));
+        }
+        if let Agent::Outside(agents) = &settings.agent {
+            let envs = agents.iter().filter_map(|agent| config.agents.get_key_value(&agent.name));
+            connections.agent_env = envs.map(|(name, entry)| (name.clone(), entry.env.clone())).collect();
+        }
+        connections.check(settings)?;
+        Ok(connections)
+    }
+
+    pub fn check(&self, settings: &Settings) -> Result<(), BadSetting> {
+        match self.mcp_servers.iter().find(|(_, server)| server.is_program()) {
+            Some((name, _)) if settings.policy.sandbox != SandboxMode::Off => Err(BadSetting::new(
+                "--sandbox",
+                format!(
+                    "the MCP server `{name}` would run outside it; leave it out, as with --mcp-config {NONE}"
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn mcp_servers(
+    flags: &Options,
+    config: &Config,
+    env: &Env,
+    sources: &mut Sources,
+) -> Result<ServerConfigs, BadSetting> {
+    let named = flags.mcp_config.as_deref().unwrap_or_default();
+    let is_none = |path: &Path| path == Path::new(NONE);
+    let beside_config = config.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
+    let (mut servers, mut files) = (ServerConfigs::new(), Vec::new());
+    if !named.iter().any(|path| is_none(path)) {
+        servers = config.mcp_servers.clone();
+        // Never relative to the working directory, where any repository could put one.
+        let defaults = config.defaults.mcp_config.iter().flatten();
+        files.extend(defaults.map(|path| beside_config.join(expand_home(path, env))));
+    }
+    files.extend(named.iter().filter(|path| !is_none(path)).map(|path| expand_home(path, env)));
+    for path in files {
+        let refused = |problem: String| BadSetting::new(path.display(), problem);
+        let (text, digest) =
+            read_text(&path)?.ok_or_else(|| refused("there is no such MCP config file".into()))?;
+        servers.extend(parse_config(&text).map_err(|error| refused(error.to_string()))?);
+        sources
+            .files
+            .extend(path.canonicalize().ok().filter(|path| path.is_file()).map(|path| (path, Some(digest))));
+    }
+    servers.retain(|_, server| !server.disabled);
+    for (name, server) in &servers {
+        server.check(env).map_err(|error| BadSetting::new(format!("the MCP server `{name}`"), error))?;
+    }
+    Ok(servers)
+}
+
+/// Whether a rule may name this before any server has listed its tools.
+pub(super) fn is_mcp_name(name: &str) -> bool {
+    name.strip_prefix(MCP_PREFIX).is_some_and(|rest| !rest.is_empty())
+}
