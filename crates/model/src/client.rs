@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use basis_tasks_core::{Fault, FaultClass, ModelRequest, ModelSpec, Reply, Span};
+use basis_tasks_core::{Fault, FaultClass, ModelRequest, ModelSpec, Reply, Span, Stop};
 use hyper::StatusCode;
 use hyper::header::{HeaderMap, HeaderValue};
 
@@ -87,7 +87,8 @@ impl Client {
         let mut response = self.http.post(&post).await?;
 
         let outcome = if response.status.is_success() {
-            read_reply(&mut response, ReplyReader::new(*protocol, on_text), request).await
+            let reply = read_reply(&mut response, ReplyReader::new(*protocol, on_text), request).await;
+            reply.map(|reply| notice_cap(reply, *protocol, request))
         } else {
             let mut fault = read_error(&mut response).await;
             match response.status {
@@ -180,6 +181,13 @@ async fn read_reply(
         }
     }
     reader.finish(None)
+}
+
+/// llama.cpp calls a response completed even when the output cap cut it off.
+fn notice_cap(reply: Reply, protocol: Protocol, request: &ModelRequest) -> Reply {
+    let is_at_cap = request.max_output_tokens == Some(reply.usage.output_tokens);
+    let is_cut_off = protocol == Protocol::Responses && reply.stop == Stop::Finished && is_at_cap;
+    if is_cut_off { Reply { stop: Stop::Length, ..reply } } else { reply }
 }
 
 /// The status says enough, so a body that is cut, slow or endless is read only as far as it goes.

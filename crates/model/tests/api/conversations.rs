@@ -124,3 +124,13 @@ async fn text_is_shown_as_it_comes_and_a_request_can_be_dropped() {
         assert_eq!(text_of(&session.ask().await.unwrap().parts), "echo: go");
     }
 }
+
+#[tokio::test]
+async fn a_completed_response_that_used_the_whole_cap_was_cut_off() {
+    let model = Model::start();
+    model.script([Reply::text("whole").usage(1, 49), Reply::text("hal").usage(1, 50)]);
+    let mut session = Session::new("openai", &model.url(), &[]);
+    session.request.max_output_tokens = Some(50);
+    assert_eq!(session.ask().await.unwrap().stop, Stop::Finished);
+    assert_eq!(session.ask().await.unwrap().stop, Stop::Length);
+}
