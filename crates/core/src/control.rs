@@ -1,6 +1,6 @@
 //! Grants or refuses what people ask of a task.
 
-use crate::{BlockKind, CallId, Control, Event, MessageId, Outcome, State};
+use crate::{BlockKind, CallId, Control, Event, MessageId, Outcome, State, family::FamilyEvent, workflow};
 
 pub(crate) const DENIED: &str = "The user denied this call, so it did not run.";
 
@@ -21,10 +21,12 @@ pub enum Refusal {
     NotOpen(MessageId),
     #[error("the task is already stopped")]
     AlreadyHalted,
+    #[error("it is the child task {0} that waits; name that task")]
+    ChildWaits(crate::TaskId),
 }
 
 pub fn decide(state: &State, control: Control) -> Result<Event, Refusal> {
-    if state.life.cancelled && control != Control::Cancel {
+    if state.life.cancelled && !matches!(control, Control::Cancel | Control::FromChild(_)) {
         return Err(Refusal::Cancelled);
     }
     Ok(match control {
@@ -34,6 +36,16 @@ pub fn decide(state: &State, control: Control) -> Result<Event, Refusal> {
         Control::Block(_) if state.life.block.is_some() => return Err(Refusal::AlreadyHalted),
         Control::Block(block) => Event::Blocked(block),
         Control::Withdraw(id) => withdraw(state, id)?,
+        Control::FromParent(order) => order.obey(state)?,
+        Control::FromChild(tidings) => FamilyEvent::Heard(tidings).into(),
+        Control::Approve(call) if let Some((step, waiting)) = state.gate() => {
+            confirm(call, waiting)?;
+            workflow::settle_gate(step, None)
+        }
+        Control::Deny { call, reason } if let Some((step, waiting)) = state.gate() => {
+            confirm(call, waiting)?;
+            workflow::settle_gate(step, Some(&reason))
+        }
         Control::Approve(call) => {
             confirm(call, waiting_call(state, BlockKind::Approval)?)?;
             Event::Approved { call }
@@ -60,6 +72,8 @@ pub fn decide(state: &State, control: Control) -> Result<Event, Refusal> {
 pub fn waiting_call(state: &State, kind: BlockKind) -> Result<CallId, Refusal> {
     match (state.life.block.as_ref().map(|block| block.on), state.thread.calls()) {
         _ if state.life.cancelled => Err(Refusal::Cancelled),
+        _ if let Some(child) = state.blocking_child() => Err(Refusal::ChildWaits(child.clone())),
+        _ if let (BlockKind::Approval, Some((_, call))) = (kind, state.gate()) => Ok(call),
         (Some(on), Some(calls)) if on == kind => Ok(calls.id()),
         (Some(on), _)
             if on == kind

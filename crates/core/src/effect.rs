@@ -12,6 +12,7 @@ pub enum Step {
     Record(Event),
     /// Put this file in the outbox, then record [`Event::ReplyWritten`].
     WriteReply(Owed),
+    Post(Box<crate::family::Dispatch>),
     Perform(Effect),
     WaitUntil(Timestamp),
     /// Nothing, until mail comes.
@@ -82,6 +83,7 @@ pub enum Effect {
     /// Ask the MCP servers for their tools. Answered by [`Event::ToolsListed`].
     ListTools,
     Outside(crate::OutsideEffect),
+    Family(crate::family::FamilyEffect),
     /// End all that the task's commands started. Answered by [`Event::ProcessesEnded`].
     EndProcesses,
 }
@@ -99,6 +101,7 @@ impl Effect {
                 | Self::Inspect { .. }
                 | Self::Read { .. }
                 | Self::Prepare { .. }
+                | Self::Family(crate::family::FamilyEffect::Watch(_) | crate::family::FamilyEffect::Reckon)
         )
     }
 }

@@ -157,6 +157,16 @@ pub enum Event {
     },
     ToolsListed(Arc<crate::McpListing>),
 
+    // Children and workflows.
+    Family(crate::family::FamilyEvent),
+    /// The task is this workflow.
+    Defined(Box<crate::workflow::Defined>),
+    Step(crate::workflow::StepEvent),
+    /// A workflow's steps have ended, and its answer is to be validated.
+    Concluded {
+        answer: Arc<str>,
+    },
+
     // Validation.
     Validated {
         subject: Subject,
@@ -226,6 +236,8 @@ pub struct Created {
     pub title: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub parent: Option<TaskId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lineage: crate::family::Lineage,
     pub settings: Settings,
     #[serde(default, skip_serializing_if = "is_default")]
     pub briefing: Briefing,
@@ -238,7 +250,17 @@ impl Created {
         let first_line = prompt.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
         let title = first_line.chars().take(120).collect();
         let sources = Sources::default();
-        Self { format: FORMAT, id, name: None, title, parent: None, settings, briefing, sources }
+        Self {
+            format: FORMAT,
+            id,
+            name: None,
+            title,
+            parent: None,
+            lineage: Default::default(),
+            settings,
+            briefing,
+            sources,
+        }
     }
 }
 
@@ -269,11 +291,13 @@ impl Outcome {
 pub struct Block {
     pub on: BlockKind,
     pub reason: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by: Option<Box<crate::family::Holdup>>,
 }
 
 impl Block {
     pub fn new(on: BlockKind, reason: impl Into<String>) -> Self {
-        Self { on, reason: reason.into() }
+        Self { on, reason: reason.into(), by: None }
     }
 }
 

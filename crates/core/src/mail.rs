@@ -67,6 +67,8 @@ pub enum Control {
     },
     /// From the supervisor, for a crash loop.
     Block(Block),
+    FromParent(crate::family::Order),
+    FromChild(Box<crate::family::Tidings>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -92,6 +94,9 @@ pub fn admit<E>(
             return Ok(crate::decide(state, control).unwrap_or_else(refused));
         }
         Mail::Rejected { id, reason } => (id, Err(reason)),
+        Mail::Message { letter, .. } if state.flow().is_some() => {
+            (letter.id, Err(crate::workflow::TAKES_NO_MESSAGES.to_owned()))
+        }
         Mail::Message { letter, keyed } => match if keyed { taken(&letter.id)? } else { None } {
             Some(text) if text == Digest::of(&*letter.text) => return Ok(Event::Repeated { id: letter.id }),
             Some(_) => {

@@ -82,7 +82,9 @@ impl State {
         let is_waiting = self.thread.attempt.request.retry.as_ref().is_some_and(|retry| now < retry.at);
         match () {
             () if life.cancelled => TaskState::Cancelled,
-            () if life.paused && !has_command && !is_calling => TaskState::Paused,
+            () if life.paused && !has_command && !is_calling && !life.family.is_stopping() => {
+                TaskState::Paused
+            }
             () if life.block.is_some() => TaskState::Blocked,
             // An outcome counts once its reply file is in place.
             () if !self.has_work()
@@ -109,6 +111,7 @@ impl State {
                 (Some(Purpose::Errand), _) if self.waiting_outside_call().is_some() => "waiting for approval",
                 (Some(Purpose::Errand), _) => "prompting the outside agent",
                 (Some(Purpose::Check(_)), _) => "running a check",
+                (_, Phase::Stepping) => "running its steps",
                 (_, Phase::Asking) => "asking the model",
                 (_, Phase::Calling(_)) => match self.life.block.as_ref().map(|block| block.on) {
                     Some(BlockKind::Approval) => "waiting for approval",
@@ -160,6 +163,11 @@ pub struct TaskReport {
     pub workdir: PathBuf,
     pub listener: bool,
     pub parent: Option<TaskId>,
+    /// Oldest first.
+    pub children: Vec<TaskId>,
+    /// The part of its parent's workflow that it does.
+    pub step: Option<String>,
+    pub workflow: Option<crate::workflow::WorkflowReport>,
     pub values: BTreeMap<String, Value>,
     pub run: Option<RunReport>,
     pub recoveries: Vec<Recovered>,
@@ -169,7 +177,7 @@ pub struct TaskReport {
 }
 
 /// The call that waits for a person.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Pending {
     pub id: CallId,
@@ -207,13 +215,16 @@ impl TaskReport {
         let reason = (block.map(|block| block.reason.clone()))
             .or_else(|| Some(retry?.cause.clone()))
             .or_else(|| Some(failure?.1.text().to_string()));
+        let workflow = state.flow().map(|flow| flow.report(&thread.values));
         Self {
             id: task.id.clone(),
             name: task.name.clone(),
             title: task.title.clone(),
             state: standing,
             reason,
-            phase: if life.paused && state.has_work() {
+            phase: if let Some(activity) = workflow.as_ref().and_then(|it| it.activity()) {
+                Some(format!("at {activity}"))
+            } else if life.paused && state.has_work() {
                 life.paused_while.clone()
             } else {
                 state.activity().map(str::to_owned)
@@ -225,7 +236,7 @@ impl TaskReport {
             blocked_on: block.map(|block| block.on),
             pending: Pending::of(state),
             retry_at: retry.map(|retry| retry.at),
-            progress: Progress::of(&thread.plan),
+            progress: workflow.as_ref().map_or_else(|| Progress::of(&thread.plan), |it| it.progress()),
             validation: thread.validation.clone(),
             usage: life.spent,
             spent: state.spent(),
@@ -237,6 +248,9 @@ impl TaskReport {
             workdir: settings.workdir.clone(),
             listener: settings.listener,
             parent: task.parent.clone(),
+            children: life.family.child_ids(),
+            step: task.lineage.step.as_ref().map(ToString::to_string),
+            workflow,
             values: thread.values.clone(),
             run: (life.run.as_ref()).map(|run| RunReport {
                 id: run.id,
@@ -258,7 +272,10 @@ impl TaskReport {
 }
 
 impl Pending {
-    fn of(state: &State) -> Option<Self> {
+    pub(crate) fn of(state: &State) -> Option<Self> {
+        if state.life.block.as_ref()?.by.is_some() {
+            return state.pending_elsewhere();
+        }
         if let Some((id, call)) = state.waiting_outside_call() {
             let (tool, args) = (call.tool.clone(), call.shown_arguments());
             return Some(Self { id, tool, args, question: None, result: None });

@@ -49,6 +49,9 @@ pub struct Settings {
     pub notify: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub listener: bool,
+    /// Added to the environment of its commands.
+    #[serde(skip_serializing_if = "is_default")]
+    pub variables: BTreeMap<String, String>,
     /// Only their names: how to reach them may hold secrets.
     #[serde(skip_serializing_if = "is_default")]
     pub mcp_servers: Vec<String>,
@@ -78,6 +81,7 @@ impl Default for Settings {
             check_after: Vec::new(),
             notify: None,
             listener: false,
+            variables: BTreeMap::new(),
             mcp_servers: Vec::new(),
         }
     }
@@ -93,6 +97,8 @@ pub enum Agent {
     Builtin,
     /// Each message is a command, and its standard output the answer.
     Shell,
+    /// The steps of a workflow, each a child task.
+    Workflow,
     /// A program that speaks the Agent Client Protocol, then its fallbacks.
     Outside(Vec<crate::OutsideAgent>),
 }

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 
-use crate::{FileChange, ReadFile, Span, ToolCall, ToolSpec};
+use crate::{
+    FileChange, ReadFile, Span, ToolCall, ToolSpec,
+    family::{self, ChildCall},
+};
 
 pub const SHELL: &str = "shell";
 pub const DEFAULT_TIMEOUT: Span = Span::from_secs(600);
@@ -20,7 +23,7 @@ pub fn builtin_tools() -> Vec<ToolSpec> {
         description: description.to_owned(),
         parameters: object(properties, required),
     };
-    vec![
+    let own = [
         tool(
             SHELL,
             "Run a command with sh in the working directory, without standard input or a terminal. \
@@ -58,7 +61,8 @@ pub fn builtin_tools() -> Vec<ToolSpec> {
             json!({"question": text}),
             &["question"],
         ),
-    ]
+    ];
+    own.into_iter().chain(family::tools()).collect()
 }
 
 fn object(properties: Value, required: &[&str]) -> Value {
@@ -92,6 +96,7 @@ pub enum Intent {
     Change(FileChange),
     Plan(Vec<PlanStep>),
     Question(String),
+    Child(ChildCall),
     /// A tool that the briefing adds.
     Added,
 }
@@ -131,6 +136,7 @@ impl Intent {
             }),
             "plan" => Self::Plan(arguments.get("steps")?),
             "ask_user" => Self::Question(arguments.filled("question")?),
+            family::SPAWN_TASK | family::WAIT_TASK => Self::Child(ChildCall::read(tool, arguments)?),
             _ => Self::Added,
         })
     }
@@ -148,7 +154,7 @@ impl ToolCall {
     }
 }
 
-struct Arguments(Map<String, Value>);
+pub(crate) struct Arguments(Map<String, Value>);
 
 impl Arguments {
     fn parse(text: &str) -> Result<Self, String> {
@@ -158,12 +164,12 @@ impl Arguments {
         serde_json::from_str(text).map(Self).map_err(|error| format!("they are not a JSON object ({error})"))
     }
 
-    fn get<T: DeserializeOwned>(&self, name: &str) -> Result<T, String> {
+    pub(crate) fn get<T: DeserializeOwned>(&self, name: &str) -> Result<T, String> {
         let value = self.0.get(name).ok_or_else(|| format!("`{name}` is missing"))?;
         T::deserialize(value).map_err(|error| format!("`{name}`: {error}"))
     }
 
-    fn filled(&self, name: &str) -> Result<String, String> {
+    pub(crate) fn filled(&self, name: &str) -> Result<String, String> {
         match self.get::<String>(name)? {
             text if text.trim().is_empty() => Err(format!("`{name}` is empty")),
             text if text.contains('\0') => Err(format!("`{name}` holds a NUL character")),

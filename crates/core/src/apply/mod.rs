@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 
 use crate::{
     Custody, Event, Life, Outcome, Owed, Record, Run, Span, State, Subject, TaskReport, TaskState, Timestamp,
+    family, workflow,
 };
 
 pub fn apply(state: &mut State, record: &Record) {
@@ -20,6 +21,8 @@ pub fn apply(state: &mut State, record: &Record) {
     if is_progress(&record.event) {
         state.life.progress = record.seq;
     }
+    family::follow(state, &record.event);
+    workflow::follow(state, &record.event);
     apply_event(state, &record.event);
     if let Some(before) = before {
         owe_notice(state, before, &record.event);
@@ -80,12 +83,18 @@ fn apply_event(state: &mut State, event: &Event) -> Option<()> {
         Event::CallEnded(result) => calls::end(state, result)?,
         Event::CallLost { call, text } => {
             state.life.command = None;
+            state.life.lost_commands += 1;
             calls::reach(state, *call, crate::Stage::Lost(text.clone()))?;
         }
         Event::ProcessesEnded => state.life.may_have_processes = false,
 
         Event::Outside { outside } => crate::outside::apply::event(state, outside)?,
         Event::ToolsListed(listing) => crate::mcp::take_listing(state, listing),
+
+        Event::Family(event) => family::apply(state, event),
+        Event::Defined(defined) => workflow::define(state, defined),
+        Event::Step(event) => workflow::apply(state, event)?,
+        Event::Concluded { answer } => workflow::conclude(state, answer)?,
 
         Event::Validated { subject, verdict, usage } => {
             if let Some(usage) = usage {
@@ -128,7 +137,8 @@ fn pass_time(state: &mut State, record: &Record) {
         Event::ClockJumped { elapsed_ms } => elapsed_ms,
         _ => record.time.since(state.time),
     };
-    if state.is_working() {
+    // A workflow works only through its steps, whose time counts.
+    if state.is_working() && state.flow().is_none() {
         state.life.spent.time_ms = state.life.spent.time_ms + elapsed;
         state.thread.attempt.spent.time_ms = state.thread.attempt.spent.time_ms + elapsed;
     }
@@ -174,6 +184,7 @@ fn is_progress(event: &Event) -> bool {
             | Event::CommandLeft { .. }
             | Event::CommandDropped { .. }
             | Event::Refused { .. }
+            | Event::Family(family::FamilyEvent::Reckoned(_) | family::FamilyEvent::Told(_))
     )
 }
 

@@ -28,7 +28,7 @@ pub(super) fn block(state: &mut State, block: &Block) {
 }
 
 pub(super) fn resume(state: &mut State, resume: &Resume) -> Option<()> {
-    state.life.paused = false;
+    (state.life.paused, state.life.lost_commands) = (false, 0);
     state.life.env_edition += u32::from(resume.env_refreshed);
     if let Some(settings) = &resume.settings {
         if settings.models != state.settings.models {

@@ -26,12 +26,22 @@ pub(super) fn start(state: &mut State, message: &MessageId) -> Option<()> {
         let call = ToolCall::shell(&letter.text);
         thread.conversation.push(Arc::new(Entry::Assistant(vec![Part::Call(call.clone())])));
         Phase::Calling(Calls { reply: state.seq, index: 0, stage: Stage::Fresh, list: vec![call] })
+    } else if thread.course.is_some() {
+        Phase::Stepping
     } else {
         Phase::Asking
     };
     let (steered, ladder) = (Vec::new(), Ladder::default());
-    thread.turn =
-        Some(Turn { letter, steered, start, has_acted: is_command, phase, replies: 0, ladder, fate: None });
+    thread.turn = Some(Turn {
+        letter,
+        steered,
+        start,
+        has_acted: phase != Phase::Asking,
+        phase,
+        replies: 0,
+        ladder,
+        fate: None,
+    });
     (state.life.turn_is_inherited, state.life.crashed) = (false, false);
     Some(())
 }

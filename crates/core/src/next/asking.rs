@@ -83,6 +83,9 @@ fn ask(
     let Some(model) = state.model().cloned() else {
         return Event::blocked(BlockKind::Error, "the task has no model; name one with --model").into();
     };
+    if let Some(step) = crate::family::learn_spending(state) {
+        return step;
+    }
     let settings = &state.settings;
     let (effort, max_output_tokens) = (settings.effort.clone(), settings.max_output_tokens);
     let stream_timeout = settings.stream_timeout;

@@ -1,17 +1,27 @@
 //! When a budget stops the work.
 
 use super::block_or_fail;
-use crate::{BlockKind, Budgets, Event, Span, Stage, State, Timestamp};
+use crate::{BlockKind, Budgets, Event, Span, Spent, Stage, State, Timestamp};
 
 impl State {
     /// Why the task may not go on, if any budget is spent.
     pub fn spent_budget(&self, now: Timestamp) -> Option<String> {
         let (budgets, spent) = (self.budgets(), self.spent());
-        budgets.spent_by_replies(&spent).or_else(|| budgets.spent_by_time(spent.time_ms, now))
+        budgets
+            .spent_by_replies(&spent)
+            .or_else(|| budgets.spent_by_time(spent.time_ms, now))
+            .or_else(|| self.spent_share())
+            .or_else(|| self.spent_share_of_time(Span::ZERO, now))
+    }
+
+    /// Its own budgets, and then those of its ancestors.
+    fn budgets_with_spending(&self) -> impl Iterator<Item = (Budgets, Spent)> {
+        let shared = self.shared_budgets().map(|(share, spent)| (share.budgets.clone(), spent));
+        [(self.budgets(), self.spent())].into_iter().chain(shared)
     }
 
     /// A listener's deadline runs from the start of each message.
-    fn budgets(&self) -> Budgets {
+    pub(crate) fn budgets(&self) -> Budgets {
         let mut budgets = self.settings.budgets.clone();
         if let Some(deadline) = budgets.deadline.as_mut().filter(|_| self.settings.listener) {
             deadline.at = self.thread.attempt.began.unwrap_or(self.time) + deadline.after_ms;
@@ -22,7 +32,7 @@ impl State {
 
 /// The stop that is due before a model is asked.
 pub(crate) fn before_request(state: &State, now: Timestamp) -> Option<Event> {
-    let is_unpriced = state.settings.budgets.cost.is_some()
+    let is_unpriced = state.budgets_with_spending().any(|(budgets, _)| budgets.cost.is_some())
         && state.thread.attempt.spent.unpriced_steps > 0
         && state.model().is_some_and(|model| !state.settings.prices.contains_key(&model.model));
     let unpriced = || {
@@ -42,18 +52,21 @@ fn is_timed(state: &State) -> bool {
 
 pub(super) fn on_time(state: &State, now: Timestamp) -> Option<Event> {
     let due = alarm(state)?;
-    let worked = state.spent().time_ms + now.since(state.time);
-    match state.budgets().spent_by_time(worked, now) {
+    let unrecorded = if state.flow().is_some() { Span::ZERO } else { now.since(state.time) };
+    let own = state.budgets().spent_by_time(state.spent().time_ms + unrecorded, now);
+    match own.or_else(|| state.spent_share_of_time(unrecorded, now)) {
         Some(reason) => Some(block_or_fail(state, BlockKind::Budget, reason)),
         None => (now >= due).then_some(Event::Tick),
     }
 }
 
 pub(super) fn alarm(state: &State) -> Option<Timestamp> {
-    let budgets = is_timed(state).then(|| state.budgets())?;
-    let tick = budgets.time_ms.map(|limit| {
-        let between_ticks = Span::from_millis((limit.millis() / 20).clamp(250, 30_000));
-        state.time + limit.minus(state.spent().time_ms).min(between_ticks)
-    });
-    tick.into_iter().chain(budgets.deadline.map(|deadline| deadline.at)).min()
+    let alarms = |(budgets, spent): (Budgets, Spent)| {
+        let tick = budgets.time_ms.map(|limit| {
+            let between_ticks = Span::from_millis((limit.millis() / 20).clamp(250, 30_000));
+            state.time + limit.minus(spent.time_ms).min(between_ticks)
+        });
+        tick.into_iter().chain(budgets.deadline.map(|deadline| deadline.at))
+    };
+    is_timed(state).then(|| state.budgets_with_spending().flat_map(alarms).min())?
 }

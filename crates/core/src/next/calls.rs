@@ -5,6 +5,9 @@ use crate::{
     Subject, ToolCall, Verdict, clip,
 };
 
+/// How often an idempotent step starts afresh before a person is asked why it keeps dying.
+const MAX_RERUNS: u32 = 10;
+
 pub(super) fn next(state: &State, calls: &Calls) -> Step {
     let call = calls.id();
     let end = |result| Step::Record(Event::CallEnded(CallResult::new(call, result)));
@@ -22,6 +25,11 @@ pub(super) fn next(state: &State, calls: &Calls) -> Step {
             }
         },
         (Stage::Held, _) => ask_approval(tool, "has run, and its result waits for approval"),
+        (Stage::Lost(_), _)
+            if state.briefing.repeatable.contains(&tool.name) && state.life.lost_commands <= MAX_RERUNS =>
+        {
+            Event::CommandStarted { purpose: Purpose::Answer(call) }.into()
+        }
         (Stage::Lost(text), _) => {
             let reason = format!(
                 "the command's outcome is unknown, and it is not run again unasked:\n{}",
@@ -56,6 +64,7 @@ pub(super) fn next(state: &State, calls: &Calls) -> Step {
         (_, Ok(Intent::Read(file))) => Effect::Read { call, file }.into(),
         (_, Ok(Intent::Change(change))) => Effect::Prepare { call, change }.into(),
         (_, Ok(Intent::Plan(_))) => end(Ok("The plan is recorded.".to_owned())),
+        (_, Ok(Intent::Child(request))) => request.next(state, call),
         (_, Ok(Intent::Added)) => Event::CallStarted { call }.into(),
     }
 }

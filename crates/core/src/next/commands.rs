@@ -58,7 +58,7 @@ fn job(state: &State, purpose: &Purpose) -> Option<Job> {
         timeout,
         input: None,
         wants_stdout: purpose.wants_stdout(),
-        env: Vec::new(),
+        env: settings.variables.clone().into_iter().collect(),
     };
     let bounded = Some(settings.command_timeout.unwrap_or(DEFAULT_TIMEOUT));
     Some(match purpose {

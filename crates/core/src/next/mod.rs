@@ -9,7 +9,7 @@ mod validating;
 
 use crate::{
     BlockKind, Custody, Effect, Event, Fate, OnCrash, Outcome, Phase, Span, Stage, State, Step, Timestamp,
-    Turn, recovery, transcript,
+    Turn, family, recovery, transcript, workflow,
 };
 
 /// How long a notify command may hold up waiting work. After that it goes on unwatched.
@@ -28,6 +28,9 @@ pub fn next(state: &State, now: Timestamp) -> Step {
 pub fn chore(state: &State, now: Timestamp) -> Option<Step> {
     if let Some(owed) = state.life.owed.front() {
         return Some(Step::WriteReply(owed.clone()));
+    }
+    if let Some(step) = family::dispatch(state) {
+        return Some(step);
     }
     let leave_notifier = notifier_deadline(state).filter(|(_, deadline)| now >= *deadline);
     let event = leave_notifier.map(|(folder, _)| Event::CommandLeft { folder });
@@ -57,6 +60,7 @@ pub fn interrupts(began: &State, state: &State, effect: &Effect) -> bool {
             state.is_halted() || state.thread.turn.as_ref().is_none_or(|turn| turn.fate.is_some())
         }
         Effect::Outside(effect) => crate::outside::next::interrupts(began, state, effect),
+        Effect::Family(family::FamilyEffect::Watch(_)) => state.seq != began.seq,
         Effect::CallTool { .. } => state.thread.calls().is_none_or(|calls| calls.stage != Stage::Started),
         _ => false,
     }
@@ -84,13 +88,14 @@ fn wind_down(state: &State) -> Option<Step> {
         match &turn.fate {
             Some(Fate::End(outcome)) => return Some(end_turn(turn, outcome.clone())),
             _ if life.cancelled => return Some(end_turn(turn, Outcome::Failed(cancelled.into()))),
-            _ => return None,
+            _ => return family::see_children_stop(state).filter(|_| life.paused),
         }
     }
     match life.queue.front() {
-        _ if !life.cancelled => None,
+        _ if !life.cancelled => family::see_children_stop(state).filter(|_| life.paused),
         Some(letter) => Some(Event::Withdrawn { id: letter.id.clone(), reason: cancelled.to_owned() }.into()),
-        None => life.may_have_processes.then_some(Effect::EndProcesses.into()),
+        None => family::see_children_stop(state)
+            .or(life.may_have_processes.then_some(Effect::EndProcesses.into())),
     }
 }
 
@@ -98,6 +103,9 @@ fn work(state: &State, now: Timestamp) -> Option<Step> {
     let Some(turn) = &state.thread.turn else {
         return Some(Event::TurnStarted { message: state.life.queue.front()?.id.clone() }.into());
     };
+    if let Some(step) = family::learn_budgets(state) {
+        return Some(step);
+    }
     if state.life.turn_is_inherited {
         return Some(take_up(state));
     }
@@ -113,6 +121,7 @@ fn work(state: &State, now: Timestamp) -> Option<Step> {
     Some(match &turn.phase {
         Phase::Asking if state.outside_agent().is_some() => crate::outside::next::prompt(state, turn, now),
         Phase::Asking => asking::next(state, turn, now),
+        Phase::Stepping => workflow::next(state, turn),
         Phase::Calling(calls) => calls::next(state, calls),
         Phase::Validating(candidate) => validating::next(state, turn, candidate, now),
     })

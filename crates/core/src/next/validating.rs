@@ -43,7 +43,11 @@ fn basic_issue(state: &State, candidate: &Candidate) -> Option<&'static str> {
         Some(Flaw::CutCall) => {
             Some("The token limit cut the reply off, so none of its calls ran. Work in smaller steps.")
         }
-        _ if state.settings.validate == Level::None || state.settings.agent == Agent::Shell => None,
+        _ if state.settings.validate == Level::None
+            || matches!(state.settings.agent, Agent::Shell | Agent::Workflow) =>
+        {
+            None
+        }
         Some(Flaw::CutText) => {
             Some("The token limit cut the reply off. Give the whole answer, more briefly.")
         }
@@ -80,7 +84,9 @@ pub(super) fn remedy(state: &State, turn: &Turn, subject: Subject, verdict: &Ver
     let mut ladder = state.settings.on_invalid.iter().skip(rung).copied();
     let remedy = match state.settings.agent {
         // Its command is never run again unasked.
-        Agent::Shell => ladder.find(|remedy| matches!(remedy, Remedy::AskUser | Remedy::Abort)),
+        Agent::Shell | Agent::Workflow => {
+            ladder.find(|remedy| matches!(remedy, Remedy::AskUser | Remedy::Abort))
+        }
         _ if turn.ladder.is_pardoned => Some(Remedy::Retry),
         _ => ladder.next(),
     };

@@ -44,7 +44,13 @@ pub struct Life {
     pub may_have_processes: bool,
 
     pub spent: Spent,
+    /// By its descendants, as far as it knows.
     pub family_spent: Spent,
+    pub family: crate::family::Family,
+    /// How many times a workflow has ended, which numbers its reply files.
+    pub workflow_outcomes: u32,
+    /// Shell-agent commands whose outcome was lost, since a person last resumed the task.
+    pub lost_commands: u32,
     pub has_reached_server: bool,
     /// Counts replacements of the saved environment.
     pub env_edition: u32,

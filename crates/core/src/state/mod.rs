@@ -30,6 +30,7 @@ pub struct Identity {
     pub name: Option<String>,
     pub title: String,
     pub parent: Option<TaskId>,
+    pub lineage: crate::family::Lineage,
     pub created: Timestamp,
     pub sources: Sources,
 }
@@ -37,8 +38,8 @@ pub struct Identity {
 impl State {
     /// The state after the first record.
     pub fn new(created: Created, time: Timestamp) -> Self {
-        let Created { format, id, name, title, parent, settings, briefing, sources } = created;
-        let task = Identity { format, id, name, title, parent, created: time, sources };
+        let Created { format, id, name, title, parent, lineage, settings, briefing, sources } = created;
+        let task = Identity { format, id, name, title, parent, lineage, created: time, sources };
         Self { seq: 1, time, task, settings, briefing, life: Life::default(), thread: Thread::default() }
     }
 

@@ -25,6 +25,7 @@ pub struct Thread {
     pub validation: Option<Verdict>,
     pub plan: Vec<PlanStep>,
     pub values: BTreeMap<String, Value>,
+    pub course: Option<crate::workflow::Course>,
     pub outside: crate::Outside,
 }
 
@@ -57,6 +58,8 @@ pub enum Phase {
     Asking,
     Calling(Calls),
     Validating(Candidate),
+    /// A workflow starts and collects its steps.
+    Stepping,
 }
 
 /// The calls of one reply, which run in order.

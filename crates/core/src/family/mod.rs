@@ -1,0 +1,183 @@
+//! Parents and children. They speak by mail, so neither needs a process while it waits.
+//!
+//! A child sends [`Tidings`] whenever its standing changes, and a parent sends an [`Order`] when it
+//! is paused, resumed or cancelled. Each is posted before it is recorded, and is safe to get twice.
+
+mod apply;
+mod budget;
+mod inherit;
+mod next;
+mod order;
+mod tidings;
+mod tools;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+pub(crate) use apply::{apply, expect, follow};
+pub use budget::*;
+pub use inherit::*;
+pub(crate) use next::*;
+pub use order::*;
+use serde::{Deserialize, Serialize};
+pub use tidings::*;
+pub use tools::*;
+
+use crate::{
+    CallId, CallResult, Control, Effect, Event, Pending, Seq, Spent, Step, TaskId, is_default,
+    workflow::{StepEvent, StepName, StepOutcome, Unit},
+};
+
+/// How many ancestors a task may have. It stops a task that spawns itself without end.
+pub const MAX_DEPTH: usize = 8;
+
+/// Where a child stands in its family.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Lineage {
+    /// The parent first. Empty for a top-level task.
+    pub ancestors: Vec<TaskId>,
+    /// The part of its parent's workflow that it does.
+    #[serde(skip_serializing_if = "is_default")]
+    pub step: Option<Unit>,
+    /// Whether an ancestor had a budget when it was made.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_budgeted: bool,
+}
+
+/// What a task knows of its relatives.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Family {
+    pub children: BTreeMap<TaskId, Child>,
+    /// The children that have work, or have a descendant that does.
+    pub unsettled: BTreeSet<TaskId>,
+    /// Steps' children that the log has started, and that may not exist yet.
+    pub(crate) unborn: BTreeSet<TaskId>,
+    /// The children that are to pause or be cancelled, and have not said that they have stopped.
+    pub(crate) stopping: BTreeSet<TaskId>,
+    pub(crate) orders: VecDeque<(TaskId, Order)>,
+    /// What the parent has last been told.
+    pub(crate) told: Option<Condition>,
+    /// The ancestors' budgets, as last reckoned.
+    pub(crate) shares: Vec<Share>,
+    pub(crate) reckoning: Reckoning,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Child {
+    /// The parent's record that first names it.
+    pub born: Seq,
+    /// The child's record that `standing` is as of.
+    pub heard: Seq,
+    pub standing: Standing,
+    /// With its descendants.
+    pub spent: Spent,
+    pub is_step: bool,
+}
+
+impl Family {
+    /// Oldest first.
+    pub fn child_ids(&self) -> Vec<TaskId> {
+        let mut children: Vec<_> = self.children.iter().collect();
+        children.sort_by_key(|(_, child)| child.born);
+        children.into_iter().map(|(id, _)| id.clone()).collect()
+    }
+
+    /// Whether a pause or a cancel has yet to take hold of a descendant.
+    pub fn is_stopping(&self) -> bool {
+        !self.stopping.is_empty()
+    }
+
+    pub(crate) fn order(&mut self, child: &TaskId, order: Order) {
+        if matches!(order, Order::Pause { .. } | Order::Cancel) {
+            self.stopping.insert(child.clone());
+        }
+        self.orders.push_back((child.clone(), order));
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "what", rename_all = "snake_case")]
+pub enum FamilyEvent {
+    /// The child exists.
+    Born {
+        child: TaskId,
+    },
+    Heard(Box<Tidings>),
+    /// The parent has been sent tidings of this.
+    Told(Condition),
+    /// The child has been sent the oldest order that was owed.
+    Ordered {
+        child: TaskId,
+    },
+    Reckoned(Accounts),
+}
+
+impl From<FamilyEvent> for Event {
+    fn from(event: FamilyEvent) -> Self {
+        Self::Family(event)
+    }
+}
+
+/// What a block is about, where that is not the task's own work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Holdup {
+    /// A step that asks before or after. A person names it as `call`.
+    Gate { step: StepName, call: CallId },
+    /// A child that waits for a person.
+    Child { task: TaskId, pending: Option<Box<Pending>> },
+}
+
+/// Mail for a relative. Post it, unless the task is gone, and then record `receipt`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dispatch {
+    pub to: TaskId,
+    pub control: Control,
+    pub receipt: Event,
+}
+
+/// Work for a handler that concerns other tasks.
+#[derive(Clone, Debug, PartialEq)]
+pub enum FamilyEffect {
+    /// Make the child, unless it exists. Answered by [`Errand::started`].
+    Start { child: TaskId, errand: Errand },
+    /// Wait for mail. If one of these children cannot send the [`Tidings`] that it owes, answer with them.
+    Watch(Vec<TaskId>),
+    /// Read the child's last outcome. Answered by [`collected`].
+    Collect { child: TaskId, call: CallId },
+    /// Answered by [`FamilyEvent::Reckoned`] with what [`reckon`] gives.
+    Reckon,
+}
+
+impl From<FamilyEffect> for Step {
+    fn from(effect: FamilyEffect) -> Self {
+        Self::Perform(Effect::Family(effect))
+    }
+}
+
+/// What a child is made for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Errand {
+    Step(Unit),
+    Call { call: CallId, prompt: String },
+}
+
+impl Errand {
+    /// The event for a child that now exists, or that can never be made.
+    pub fn started(self, child: TaskId, result: Result<(), String>) -> Event {
+        match (result, self) {
+            (Ok(()), _) => FamilyEvent::Born { child }.into(),
+            (Err(cause), Self::Step(unit)) => {
+                StepEvent::Ended { unit, outcome: StepOutcome::Failed(cause.into()) }.into()
+            }
+            (Err(cause), Self::Call { call, .. }) => Event::CallEnded(CallResult::new(call, Err(cause))),
+        }
+    }
+}
+
+impl TaskId {
+    /// The same key gives the same child, so that making it twice makes it once.
+    pub fn child(&self, key: impl std::fmt::Display) -> Self {
+        Self::from_seed(format!("child of {self}: {key}"))
+    }
+}

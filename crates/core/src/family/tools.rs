@@ -1,0 +1,94 @@
+//! The tools with which a model makes children and waits for them.
+
+use serde_json::json;
+
+use super::{Errand, FamilyEffect, Standing, await_children};
+use crate::{
+    CallId, CallResult, Event, MAX_RESULT_BYTES, Outcome, State, Step, TaskId, ToolSpec, clip,
+    tools::Arguments,
+};
+
+pub const SPAWN_TASK: &str = "spawn_task";
+pub const WAIT_TASK: &str = "wait_task";
+
+pub(crate) fn tools() -> [ToolSpec; 2] {
+    let tool = |name: &str, description: &str, properties, required: &str| ToolSpec {
+        name: name.to_owned(),
+        description: description.to_owned(),
+        parameters: json!({"type": "object", "properties": properties, "required": [required]}),
+    };
+    [
+        tool(
+            SPAWN_TASK,
+            "Hand a self-contained job to a child agent, which sees only `prompt` and shares your \
+             directory and budgets. Gives its answer. To run several at once, set `wait` to false.",
+            json!({"prompt": {"type": "string"}, "wait": {"type": "boolean", "description": "Default true"}}),
+            "prompt",
+        ),
+        tool(
+            WAIT_TASK,
+            "Wait for a child agent, and give its answer.",
+            json!({"id": {"type": "string"}}),
+            "id",
+        ),
+    ]
+}
+
+/// What a call of one of these tools asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ChildCall {
+    Spawn { prompt: String, wait: bool },
+    Wait(TaskId),
+}
+
+impl ChildCall {
+    pub(crate) fn read(tool: &str, arguments: &Arguments) -> Result<Self, String> {
+        if tool == WAIT_TASK {
+            return arguments
+                .filled("id")?
+                .trim()
+                .parse()
+                .map(Self::Wait)
+                .map_err(|error| format!("{error}"));
+        }
+        let wait =
+            arguments.get::<serde_json::Value>("wait").map_or(true, |wait| wait != false && wait != "false");
+        Ok(Self::Spawn { prompt: arguments.filled("prompt")?, wait })
+    }
+
+    /// The child that the call is about.
+    fn child(&self, parent: &TaskId, call: CallId) -> TaskId {
+        match self {
+            Self::Spawn { .. } => parent.child(call),
+            Self::Wait(child) => child.clone(),
+        }
+    }
+
+    pub(crate) fn next(self, state: &State, call: CallId) -> Step {
+        let child = self.child(&state.task.id, call);
+        let end = |result| Event::CallEnded(CallResult::new(call, result)).into();
+        match (state.life.family.children.get(&child), self) {
+            (None, Self::Spawn { prompt, .. }) => {
+                FamilyEffect::Start { child, errand: Errand::Call { call, prompt } }.into()
+            }
+            (None, Self::Wait(_)) => end(Err(format!("Task {child} is no child of this task."))),
+            (Some(_), Self::Spawn { wait: false, .. }) => {
+                end(Ok(format!("Started task {child}. Call {WAIT_TASK} for its answer.")))
+            }
+            (Some(known), _) if known.standing == Standing::Ended => {
+                FamilyEffect::Collect { child, call }.into()
+            }
+            (Some(_), _) => await_children(state, vec![child]),
+        }
+    }
+}
+
+/// The event for the end of a call that waited for `child`, which ended in this way.
+pub fn collected(call: CallId, child: &TaskId, outcome: &Outcome) -> Event {
+    let text = clip(outcome.text(), MAX_RESULT_BYTES);
+    let result = match outcome {
+        Outcome::Answered(_) => Ok(format!("Task {child} answered:\n{text}")),
+        _ => Err(format!("Task {child} failed: {text}")),
+    };
+    Event::CallEnded(CallResult::new(call, result))
+}

@@ -1,0 +1,94 @@
+//! Reads a workflow file. Whatever is wrong with it is told with its line.
+
+mod inputs;
+mod references;
+mod step;
+mod table;
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use toml::de::DeTable;
+
+use self::table::{Entry, Fault, Table};
+use super::{Definition, Inputs, Workflow};
+
+/// The largest file that is read, and the most steps in it.
+pub const MAX_WORKFLOW_BYTES: usize = 4 << 20;
+const MAX_STEPS: usize = 10_000;
+
+/// The flags of `spawn` that a step may have as keys.
+#[derive(Clone, Copy)]
+pub struct StepFlags<'a> {
+    /// With underscores.
+    pub names: &'a [&'a str],
+    /// Says what is wrong with a value for the flag of this name.
+    pub check: &'a dyn Fn(&str, &Value) -> Result<(), String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct WorkflowFile {
+    pub description: Option<String>,
+    pub workflow: Workflow,
+    /// Those that were given, and the defaults of the others.
+    pub inputs: Inputs,
+    /// The inputs that have neither a value nor a default, and so stand as empty.
+    pub missing: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{message}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
+pub struct WorkflowError {
+    /// Counted from 1. `None` if the fault is in no one line.
+    pub line: Option<usize>,
+    pub message: String,
+}
+
+impl WorkflowFile {
+    /// `given` holds the inputs from `--set`. Text becomes the type of the input's default.
+    pub fn parse(text: &str, given: &Inputs, flags: StepFlags<'_>) -> Result<Self, WorkflowError> {
+        read(text, given, flags).map_err(|Fault { span, message }| {
+            let newlines = |offset| text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+            WorkflowError { line: span.map(|span| newlines(span.start) + 1), message }
+        })
+    }
+}
+
+fn read(text: &str, given: &Inputs, flags: StepFlags<'_>) -> Result<WorkflowFile, Fault> {
+    if text.len() > MAX_WORKFLOW_BYTES {
+        return Err(Fault::nowhere("the file is over 4 MiB; move long texts into files that steps read"));
+    }
+    let document = DeTable::parse(text).map_err(|error| Fault {
+        span: error.span(),
+        message: format!("this is not TOML: {}", error.message()),
+    })?;
+    let mut top = Table::new(text, document.get_ref())?;
+    let description = top.take("description").map(Entry::text).transpose()?;
+    let prelude = top.take("prelude").map(Entry::command).transpose()?.unwrap_or_default();
+    let declared = top.take("inputs");
+    let sections = [top.take("steps"), top.take("groups")];
+    top.refuse_the_rest(&[])?;
+    let (inputs, missing) = inputs::settle(declared, given)?;
+
+    let mut drafts = Vec::new();
+    for (section, read) in sections.into_iter().zip([step::read_step, step::read_group]) {
+        for entry in section.map(Entry::entries).transpose()?.unwrap_or_default() {
+            drafts.push(read(entry, flags)?);
+        }
+    }
+    if drafts.is_empty() {
+        return Err(Fault::nowhere(
+            "the file has no steps; add one, such as [steps.test] with run = \"make\"",
+        ));
+    }
+    drafts.sort_by_key(|draft| draft.origin.start());
+    if let Some(draft) = drafts.get(MAX_STEPS) {
+        return Err(draft.origin.fault(format!("a workflow has at most {MAX_STEPS} steps; try `for_each`")));
+    }
+    references::resolve(&mut drafts, &inputs, &missing, flags)?;
+
+    let definition = Definition { prelude, steps: drafts.iter().map(|draft| draft.step.clone()).collect() };
+    let by_name: BTreeMap<_, _> = drafts.iter().map(|draft| (&draft.step.name, draft)).collect();
+    let workflow = Workflow::try_from(definition).map_err(|error| references::locate(&error, &by_name))?;
+    Ok(WorkflowFile { description, workflow, inputs, missing })
+}

@@ -1,0 +1,254 @@
+//! A workflow as a task: its one turn is the whole job.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Advance, Flow, Inputs, StepEvent, StepName, StepOutcome, Unit, Work, Workflow, flow::Stage};
+use crate::{
+    Agent, Block, BlockKind, CallId, Candidate, Event, Letter, Outcome, Pending, Phase, Progress, State,
+    Step, TaskId, Turn,
+    family::{self, Errand, FamilyEffect, Holdup, Order},
+    is_default,
+};
+
+/// What `run` records, ahead of the prompt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Defined {
+    pub workflow: Arc<Workflow>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inputs: Inputs,
+    /// For the prompts that name none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agent: Agent,
+}
+
+/// A workflow's part of its task's thread.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Course {
+    pub flow: Flow,
+    pub agent: Agent,
+}
+
+impl From<StepEvent> for Event {
+    fn from(event: StepEvent) -> Self {
+        Self::Step(event)
+    }
+}
+
+impl State {
+    /// `None` for a task that is no workflow.
+    pub fn flow(&self) -> Option<&Flow> {
+        self.thread.course.as_ref().map(|course| &course.flow)
+    }
+
+    /// The step that waits for approval, and the call that a person names it as.
+    pub(crate) fn gate(&self) -> Option<(&StepName, CallId)> {
+        match self.life.block.as_ref()?.by.as_deref()? {
+            Holdup::Gate { step, call } => Some((step, *call)),
+            Holdup::Child { .. } => None,
+        }
+    }
+
+    /// What waits for a person, if that is a step or a child's call.
+    pub(crate) fn pending_elsewhere(&self) -> Option<Pending> {
+        match self.life.block.as_ref()?.by.as_deref()? {
+            Holdup::Gate { step, call } => self.flow()?.pending(step, *call, &self.thread.values),
+            Holdup::Child { pending, .. } => pending.as_deref().cloned(),
+        }
+    }
+
+    /// Whether `resume` would run the steps that did not succeed.
+    pub fn is_failed_workflow(&self) -> bool {
+        let has_failed = self.thread.last.as_ref().is_some_and(|(_, outcome)| !outcome.is_answer());
+        self.thread.course.is_some() && has_failed && !self.has_work() && !self.life.cancelled
+    }
+}
+
+pub const TAKES_NO_MESSAGES: &str =
+    "a workflow takes no messages; send this to one of its steps, whose ids `status` shows";
+
+pub(crate) fn define(state: &mut State, defined: &Defined) {
+    let Defined { workflow, inputs, agent } = defined.clone();
+    state.thread.course = Some(Course { flow: Flow::new(workflow), agent });
+    state.thread.values = inputs;
+}
+
+pub(crate) fn apply(state: &mut State, event: &StepEvent) -> Option<()> {
+    let flow = &mut state.thread.course.as_mut()?.flow;
+    let family = &mut state.life.family;
+    // A child ends its step by its tidings, so this step's child could not be made.
+    if let StepEvent::Ended { unit, .. } = event
+        && let Some((child, _)) = flow.running.iter().find(|(_, running)| *running == unit)
+    {
+        family.unborn.remove(child);
+        family.unsettled.remove(child);
+        family.stopping.remove(child);
+        family.children.remove(child);
+    }
+    flow.apply(event);
+    match event {
+        StepEvent::Started { child, .. } => {
+            family.unborn.insert(child.clone());
+            family::expect(state, child, true);
+        }
+        StepEvent::Approved { .. } | StepEvent::Ended { .. } => {
+            state.life.block.take_if(|block| matches!(block.by.as_deref(), Some(Holdup::Gate { .. })));
+        }
+        _ => {}
+    }
+    Some(())
+}
+
+/// Takes a child's outcome as its step's, unless the step already has one.
+pub(crate) fn collect(state: &mut State, child: &TaskId, outcome: &Outcome) -> Option<()> {
+    let flow = &mut state.thread.course.as_mut()?.flow;
+    let unit = flow.running.get(child)?.clone();
+    state.life.family.unborn.remove(child);
+    flow.apply(&StepEvent::Ended { unit, outcome: outcome.into() });
+    Some(())
+}
+
+impl From<&Outcome> for StepOutcome {
+    fn from(outcome: &Outcome) -> Self {
+        if outcome.is_answer() {
+            Self::Done(outcome.text().clone())
+        } else {
+            Self::Failed(outcome.text().clone())
+        }
+    }
+}
+
+/// What any event means for a workflow. `state` is as it was before the event.
+pub(crate) fn follow(state: &mut State, event: &Event) -> Option<()> {
+    state.thread.course.as_ref()?;
+    match event {
+        Event::Resumed(resume) if resume.explicit && state.is_failed_workflow() => {
+            state.thread.course.as_mut()?.flow.retry_failures();
+            let prompt = Letter::new(crate::MessageId::prompt(), state.task.title.as_str());
+            let earlier_replies = state.life.workflow_outcomes;
+            state.life.queue.push_front(Arc::new(Letter { earlier_replies, ..prompt }));
+        }
+        Event::TurnEnded { .. } | Event::Withdrawn { .. } => {
+            state.life.workflow_outcomes += 1;
+            dismiss_steps(state);
+        }
+        _ if event.returns_to().is_some() => dismiss_steps(state),
+        _ => {}
+    }
+    Some(())
+}
+
+/// Cancels the steps' children that are under way. Those steps start anew if the workflow goes on.
+pub(crate) fn dismiss_steps(state: &mut State) {
+    if let Some(course) = &mut state.thread.course {
+        course.flow.forget_running();
+    }
+    let family = &mut state.life.family;
+    family.unborn.clear();
+    let is_at_work = |id: &&TaskId| {
+        family.children.get(id).is_some_and(|it| it.is_step && it.standing != family::Standing::Ended)
+    };
+    let dismissed: Vec<_> = family.unsettled.iter().filter(is_at_work).cloned().collect();
+    for child in dismissed {
+        family.order(&child, Order::Cancel);
+    }
+}
+
+pub(crate) fn next(state: &State, turn: &Turn) -> Step {
+    let Some(flow) = state.flow() else {
+        return Event::blocked(BlockKind::Error, "the log has no workflow to run").into();
+    };
+    let unborn = state.life.family.unborn.iter().find_map(|child| flow.running.get_key_value(child));
+    if let Some((child, unit)) = unborn {
+        return FamilyEffect::Start { child: child.clone(), errand: Errand::Step(unit.clone()) }.into();
+    }
+    match flow.next(&state.thread.values, state.settings.max_children as usize) {
+        Advance::Record(event) => Event::from(event).into(),
+        Advance::Start(unit) => {
+            Event::from(StepEvent::Started { unit, child: state.task.id.child(state.seq + 1) }).into()
+        }
+        Advance::Await => family::await_children(state, flow.running.keys().cloned().collect()),
+        Advance::Ask(step) => {
+            let reason = flow.question(&step);
+            let by = Some(Box::new(Holdup::Gate { step, call: CallId { reply: state.seq + 1, index: 0 } }));
+            Event::Blocked(Block { on: BlockKind::Approval, reason, by }).into()
+        }
+        Advance::Finish(Ok(answer))
+            if !state.answer_checks().is_empty() || state.settings.validate == crate::Level::Full =>
+        {
+            Event::Concluded { answer: answer.into() }.into()
+        }
+        Advance::Finish(result) => {
+            let outcome =
+                result.map_or_else(|cause| Outcome::Failed(cause.into()), |it| Outcome::Answered(it.into()));
+            Event::TurnEnded { message: turn.letter.id.clone(), outcome, forget: false }.into()
+        }
+    }
+}
+
+/// Hands the answer to validation.
+pub(crate) fn conclude(state: &mut State, answer: &Arc<str>) -> Option<()> {
+    state.thread.turn.as_mut()?.phase = Phase::Validating(Candidate::new(answer.clone(), None));
+    Some(())
+}
+
+/// A person's word on a step that is held. A denied step fails.
+pub(crate) fn settle_gate(step: &StepName, denial: Option<&str>) -> Event {
+    let step = step.clone();
+    let Some(reason) = denial else { return StepEvent::Approved { step }.into() };
+    let cause = format!("a person denied it. {reason}");
+    StepEvent::Ended {
+        unit: Unit { step, item: None },
+        outcome: StepOutcome::Failed(cause.trim_end().into()),
+    }
+    .into()
+}
+
+impl Flow {
+    fn held_output(&self, step: &StepName) -> Option<&str> {
+        match &self.nodes[self.workflow.position(step.as_str())?].stage {
+            Stage::HeldAfter(output) => Some(output),
+            _ => None,
+        }
+    }
+
+    fn question(&self, step: &StepName) -> String {
+        let what = if self.held_output(step).is_some() { "has run, and its output waits" } else { "waits" };
+        let description = self.workflow.step(step.as_str()).and_then(|step| step.description.as_ref());
+        format!(
+            "step `{step}` {what} for approval{}",
+            description.map(|it| format!(": {it}")).unwrap_or_default()
+        )
+    }
+
+    /// A held step as a call that waits, with the very text that its child will be given.
+    fn pending(&self, step: &StepName, call: CallId, inputs: &Inputs) -> Option<Pending> {
+        let spec = self.workflow.step(step.as_str())?;
+        let mut args = json!({"step": step});
+        if let Ok(assignment) = self.assignment(&Unit { step: step.clone(), item: None }, inputs) {
+            args[if assignment.is_command { "run" } else { "prompt" }] = assignment.text.into();
+        }
+        if let Work::Group(group) = &spec.work {
+            args["steps"] = json!(group.steps);
+        }
+        if let Some(list) = &spec.for_each {
+            args["for_each"] = json!(self.output(list));
+        }
+        let result = self.held_output(step).map(str::to_owned);
+        Some(Pending { id: call, tool: "step".to_owned(), args, question: None, result })
+    }
+}
+
+impl super::WorkflowReport {
+    pub(crate) fn progress(&self) -> Option<Progress> {
+        let done_steps = self.steps.iter().filter(|step| step.state.has_passed()).count();
+        Some(Progress {
+            done_steps,
+            total_steps: self.steps.len(),
+            percent: (done_steps * 100).checked_div(self.steps.len())?,
+            current_action: self.activity(),
+        })
+    }
+}
