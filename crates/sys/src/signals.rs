@@ -5,7 +5,7 @@ use std::{
     os::fd::{AsFd, BorrowedFd},
 };
 
-use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGXFSZ};
+use libc::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGXFSZ};
 
 /// Becomes readable when a child ends or a [`Request`](crate::Signal::Request) comes.
 ///
@@ -24,7 +24,7 @@ impl Signals {
         let (reader, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&reader, true)?;
         rustix::io::ioctl_fionbio(&writer, true)?;
-        let signals = [SIGCHLD, SIGUSR1, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ];
+        let signals = [SIGCHLD, SIGUSR1, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGXFSZ];
         crate::raw::send_signals_to(writer.into(), &signals)?;
         Ok(Self(reader))
     }

@@ -1,1 +1,17 @@
+//! What a task does to its machine: commands under keepers, the file tools, and the sandbox around both.
+//!
+//! [`Keepers`] is the agent's side of a command, and [`keeper_main`] the process that outlives the agent.
 
+mod calls;
+mod files;
+mod keeper;
+mod keepers;
+mod mask;
+mod sandbox;
+
+pub use calls::{CALL_VARIABLE, live_output, trace};
+pub use files::Files;
+pub use keeper::keeper_main;
+pub use keepers::{KeeperSetup, Keepers};
+pub use mask::{Mask, MaskStream};
+pub use sandbox::{Sandbox, SandboxError, git_write_dirs};

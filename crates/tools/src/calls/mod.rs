@@ -1,0 +1,27 @@
+//! What agents and keepers share: a command's folder, and the lines that they exchange.
+
+mod excerpt;
+mod folder;
+mod processes;
+mod wire;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use basis_tasks_core::Trace;
+pub use excerpt::Excerpt;
+pub use folder::{End, Entry, Folder, Identity};
+pub use processes::{CALL_VARIABLE, Ending, with_descendants};
+pub use wire::{Order, Report, Start, Wire, line};
+
+/// What a command's folder shows. It changes nothing, so [`Trace::Unmarked`] is no proof for the future.
+pub fn trace(calls_dir: &Path, folder: u64) -> io::Result<Trace> {
+    Folder::of(calls_dir, folder).trace()
+}
+
+/// The file that a command's masked output is appended to. It exists from the start until the release.
+pub fn live_output(calls_dir: &Path, folder: u64) -> PathBuf {
+    Folder::of(calls_dir, folder).output()
+}

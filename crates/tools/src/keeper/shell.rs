@@ -1,0 +1,86 @@
+//! Starts `sh -c`.
+
+use std::{
+    fs,
+    io::{self, PipeReader, PipeWriter, Write},
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+};
+
+use crate::{
+    MaskStream,
+    calls::{CALL_VARIABLE, Start},
+};
+
+/// Linux takes no argument above 128 KiB, so a longer command is run from a file.
+const MAX_ARGUMENT_BYTES: usize = 120 << 10;
+
+pub struct Shell {
+    /// Also its process group.
+    pub pid: u32,
+    pub streams: Vec<Stream>,
+}
+
+/// A pipe that the command prints to. Reading it never blocks.
+pub struct Stream {
+    pub pipe: PipeReader,
+    pub mask: MaskStream,
+    /// Whether it carries standard output alone.
+    pub is_stdout: bool,
+}
+
+/// The error is the cause for which nothing was started.
+pub fn start(start: &Start) -> Result<Shell, String> {
+    spawn(start).map_err(|error| {
+        if start.job.workdir.is_dir() {
+            format!("cannot start the shell: {error}")
+        } else {
+            format!("the working directory {} is missing", start.job.workdir.display())
+        }
+    })
+}
+
+fn spawn(Start { job, folder, sandbox, mask, .. }: &Start) -> io::Result<Shell> {
+    if job.command.contains('\0') {
+        return Err(io::Error::other("the command holds a NUL character"));
+    }
+    // A full path and no `pre_exec` let std use `posix_spawn`, which copies no memory.
+    let mut command = Command::new("/bin/sh");
+    command.arg0("sh").process_group(0).current_dir(&job.workdir);
+    let script = (job.command.len() > MAX_ARGUMENT_BYTES).then(|| folder.script());
+    match &script {
+        Some(script) => command.arg(fs::write(script, &job.command).map(|()| script)?),
+        None => command.args(["-c", "--", &job.command]),
+    };
+    command.envs(job.env.iter().map(|(name, value)| (name, value)));
+    command.env("PWD", &job.workdir).env(CALL_VARIABLE, &folder.0);
+
+    let mut streams = Vec::new();
+    let mut stream = |is_stdout| {
+        let (pipe, writer) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&pipe, true)?;
+        streams.push(Stream { pipe, mask: mask.stream(), is_stdout });
+        io::Result::<PipeWriter>::Ok(writer)
+    };
+    // One pipe for both, where that will do, keeps their order.
+    let stderr = stream(false)?;
+    let stdout = if job.wants_stdout { stream(true)? } else { stderr.try_clone()? };
+    command.stdin(input(job.input.clone())?).stdout(stdout).stderr(stderr);
+
+    let child = match sandbox {
+        Some(sandbox) => {
+            command.env("TMPDIR", &sandbox.tmpdir);
+            sandbox.for_command(script, || command.spawn()).map_err(io::Error::other)??
+        }
+        None => command.spawn()?,
+    };
+    Ok(Shell { pid: child.id(), streams })
+}
+
+fn input(text: Option<String>) -> io::Result<Stdio> {
+    let Some(text) = text else { return Ok(Stdio::null()) };
+    let (reader, mut writer) = io::pipe()?;
+    // The thread ends when the command has read everything, or has gone.
+    std::thread::Builder::new().spawn(move || writer.write_all(text.as_bytes()))?;
+    Ok(reader.into())
+}

@@ -1,0 +1,300 @@
+//! The agent's side of running commands.
+
+mod link;
+mod strays;
+
+use std::{
+    collections::{BTreeMap, btree_map},
+    ffi::OsString,
+    fs::{self, DirBuilder},
+    io::{self, ErrorKind},
+    os::unix::fs::DirBuilderExt,
+    path::PathBuf,
+    time::Duration,
+};
+
+use basis_tasks_core::{Exit, Finished, Job, Span, Trace};
+use basis_tasks_sys::Signal;
+use link::Link;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout, timeout_at},
+};
+
+use crate::{
+    Mask, Sandbox,
+    calls::{Ending, Folder, Identity, Order, Report, Start},
+};
+
+/// How many keepers are given one command, if each is lost before it marks the start.
+const MAX_TRIES: u8 = 3;
+/// A keeper that has not ended its command by then is killed.
+const STOP_LIMIT: Duration = Ending::LIMIT.saturating_add(Duration::from_secs(2));
+
+#[derive(Clone)]
+pub struct KeeperSetup {
+    /// Holds a folder for each command. It is made when first needed, but its parent is not.
+    pub calls_dir: PathBuf,
+    /// The program, by its full path, and the arguments that reach [`keeper_main`](crate::keeper_main).
+    pub launch: (PathBuf, Vec<OsString>),
+    /// The commands' whole environment. A variable that holds one of the mask's secrets is left out.
+    pub env: BTreeMap<OsString, OsString>,
+    pub mask: Mask,
+}
+
+/// Runs a task's commands, each at most once, for the holder of the task's lock.
+///
+/// A command is named by the number of its folder, which must be durable before [`Self::run`] is called
+/// and is never used again. Dropping a future, or the whole value, leaves the command running.
+pub struct Keepers {
+    setup: KeeperSetup,
+    idle: Option<Link>,
+    spare: Option<Folder>,
+    /// The commands that we sent and have no report of.
+    sent: BTreeMap<u64, Sent>,
+    /// The commands of earlier agents that we wait for.
+    adopted: BTreeMap<u64, oneshot::Receiver<io::Result<()>>>,
+}
+
+struct Sent {
+    link: Link,
+    start: Start,
+    tries_left: u8,
+    is_stopping: bool,
+}
+
+impl Keepers {
+    /// Starts nothing.
+    pub fn new(mut setup: KeeperSetup) -> Self {
+        // Processes are recognised by this path, so every agent must spell it alike.
+        let parent = setup.calls_dir.parent().and_then(|parent| parent.canonicalize().ok());
+        if let Some((parent, name)) = parent.zip(setup.calls_dir.file_name()) {
+            setup.calls_dir = parent.join(name);
+        }
+        Self { setup, idle: None, spare: None, sent: BTreeMap::new(), adopted: BTreeMap::new() }
+    }
+
+    /// Starts a keeper ahead of need. A failure is left for [`Self::run`] to meet.
+    pub fn warm(&mut self) {
+        self.idle = self.take_keeper().ok();
+        self.spare = self.take_spare().ok();
+    }
+
+    /// Runs a command. It is sent on the first poll; if the future is then dropped, [`Self::wait`] goes on.
+    ///
+    /// After an error, such as a full disk, [`Self::settle_trace`] tells whether it began.
+    pub async fn run(&mut self, folder: u64, job: &Job, sandbox: Option<&Sandbox>) -> io::Result<Finished> {
+        if !self.sent.contains_key(&folder) {
+            self.send(folder, job.clone(), sandbox.cloned(), MAX_TRIES)?;
+        }
+        self.wait(folder, job.wants_stdout).await
+    }
+
+    /// What became of a command. Once it is [`Trace::Unmarked`], no earlier agent's keeper can start it.
+    pub async fn settle_trace(&mut self, folder: u64) -> io::Result<Trace> {
+        self.fence()?;
+        Ok(match self.folder(folder).trace()? {
+            Trace::Unmarked if self.sent.contains_key(&folder) => Trace::KeeperAlive,
+            trace => trace,
+        })
+    }
+
+    /// Collects a command, or waits for it. If its keeper died, what is left of it is ended first.
+    pub async fn wait(&mut self, folder: u64, wants_stdout: bool) -> io::Result<Finished> {
+        if let Some(finished) = self.report(folder).await? {
+            return Ok(finished);
+        }
+        let files = self.folder(folder);
+        loop {
+            match self.settle_trace(folder).await? {
+                Trace::Unmarked => return Ok(unstarted(Exit::NotStarted("no keeper started it".to_owned()))),
+                Trace::KeeperAlive => {
+                    let unlocked = match self.adopted.entry(folder) {
+                        btree_map::Entry::Occupied(entry) => entry.into_mut(),
+                        btree_map::Entry::Vacant(entry) => entry.insert(link::unlocked(&files.state_file())?),
+                    };
+                    let result = unlocked.await;
+                    self.adopted.remove(&folder);
+                    result.map_err(io::Error::other)??;
+                    if !fs::exists(&files.0)? {
+                        // Deleted under us: it did start, whatever a new look would say.
+                        return self.abandon(&files).await;
+                    }
+                }
+                Trace::Abandoned => return self.abandon(&files).await,
+                Trace::Exited => return files.collect(wants_stdout),
+            }
+        }
+    }
+
+    /// Ends a command and all its processes: `SIGTERM`, then `SIGKILL`. One that had ended keeps its exit.
+    pub async fn stop(&mut self, folder: u64, wants_stdout: bool) -> io::Result<Finished> {
+        let keeper = match self.settle_trace(folder).await? {
+            Trace::Unmarked => return Ok(unstarted(Exit::Stopped)),
+            Trace::KeeperAlive => self.ask_to_stop(folder)?,
+            Trace::Exited | Trace::Abandoned => None,
+        };
+        if let Ok(result) = timeout(STOP_LIMIT, self.wait(folder, wants_stdout)).await {
+            return result;
+        }
+        keeper.inspect(|keeper| keeper.signal(Signal::Kill));
+        self.wait(folder, wants_stdout).await
+    }
+
+    /// Ends every process that any command of the task started, and returns when they are gone.
+    pub async fn end_all(&mut self) -> io::Result<()> {
+        self.idle = None;
+        for folder in self.sent.keys().copied().collect::<Vec<_>>() {
+            self.stop(folder, false).await?;
+        }
+        self.fence()?;
+        let (mut folders, mut asked) = (Vec::new(), Vec::new());
+        for number in Folder::numbers(&self.setup.calls_dir)? {
+            let folder = self.folder(number);
+            if folder.has_processes()? {
+                asked.push((self.ask_to_stop(number)?, link::unlocked(&folder.output())?));
+            }
+            folders.push(folder);
+        }
+        let limit = Instant::now() + STOP_LIMIT;
+        for (keeper, unlocked) in asked {
+            if timeout_at(limit, unlocked).await.is_err() {
+                keeper.inspect(|keeper| keeper.signal(Signal::Kill));
+            }
+        }
+        // No command has ever run without this folder, so there is nothing to look for.
+        if fs::exists(&self.setup.calls_dir)? {
+            strays::end(&self.setup.calls_dir, &folders).await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Removes the folder of a command whose result is durable, unless its processes live or the result
+    /// points into it.
+    pub fn release(&mut self, folder: u64) {
+        self.sent.remove(&folder);
+        self.adopted.remove(&folder);
+        let folder = self.folder(folder);
+        if matches!(folder.is_needed(), Ok(false)) {
+            folder.remove();
+        }
+    }
+
+    /// Releases every command but those in `keep` and those under way, and removes the spare folders.
+    pub fn sweep(&mut self, keep: &[u64]) {
+        self.spare = None;
+        let numbers = self.fence().and_then(|()| Folder::numbers(&self.setup.calls_dir));
+        for number in numbers.inspect_err(|error| tracing::warn!(%error, "cannot sweep")).unwrap_or_default()
+        {
+            if !keep.contains(&number) && !self.sent.contains_key(&number) {
+                self.release(number);
+            }
+        }
+    }
+
+    fn folder(&self, number: u64) -> Folder {
+        Folder::of(&self.setup.calls_dir, number)
+    }
+
+    fn fence(&self) -> io::Result<()> {
+        let ours: Vec<&Folder> =
+            self.sent.values().map(|sent| &sent.start.spare).chain(&self.spare).collect();
+        Folder::fence(&self.setup.calls_dir, &ours)
+    }
+
+    fn take_keeper(&mut self) -> io::Result<Link> {
+        self.idle.take().map_or_else(|| Link::launch(&self.setup), Ok)
+    }
+
+    fn take_spare(&mut self) -> io::Result<Folder> {
+        let calls_dir = &self.setup.calls_dir;
+        let make = || match Folder::make_spare(calls_dir) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                DirBuilder::new().mode(0o700).create(calls_dir).and_then(|()| Folder::make_spare(calls_dir))
+            }
+            made => made,
+        };
+        self.spare.take().map_or_else(make, Ok).map_err(|error| self.cannot_start(error))
+    }
+
+    fn cannot_start(&self, error: io::Error) -> io::Error {
+        let calls_dir = self.setup.calls_dir.display();
+        io::Error::new(error.kind(), format!("cannot record a command in {calls_dir}: {error}"))
+    }
+
+    fn send(&mut self, number: u64, job: Job, sandbox: Option<Sandbox>, tries: u8) -> io::Result<()> {
+        let (mut link, spare) = (self.take_keeper()?, self.take_spare()?);
+        let start = Start { spare, folder: self.folder(number), job, sandbox, mask: self.setup.mask.clone() };
+        link.send(&Order::Start(Box::new(start.clone())));
+        self.sent.insert(number, Sent { link, start, tries_left: tries - 1, is_stopping: false });
+        // Made now, while the command runs, and not when the next one is waiting.
+        self.spare = self.take_spare().ok();
+        Ok(())
+    }
+
+    /// The result of a command that we sent. `None` if we did not, or if only its folder can tell.
+    async fn report(&mut self, number: u64) -> io::Result<Option<Finished>> {
+        while let Some(sent) = self.sent.get_mut(&number) {
+            let report = sent.link.report().await;
+            let Some(Sent { link, start, tries_left, is_stopping }) = self.sent.remove(&number) else {
+                break;
+            };
+            let error = match report? {
+                Some(Report::Finished { finished, is_free }) => {
+                    if is_free {
+                        self.idle = Some(link);
+                    }
+                    return Ok(Some(finished));
+                }
+                Some(Report::Refused { os_error, cause }) => {
+                    start.spare.revoke()?;
+                    let error =
+                        os_error.map_or_else(|| io::Error::other(cause), io::Error::from_raw_os_error);
+                    self.cannot_start(error)
+                }
+                // Only a spare that is still there proves that the keeper did not claim it.
+                None if !start.spare.revoke()? => return self.after_silence(&start).await,
+                None => io::Error::other("the keeper ended before it could start the command"),
+            };
+            match (is_stopping, tries_left) {
+                (true, _) => return Ok(Some(unstarted(Exit::Stopped))),
+                (false, 0) => return Err(error),
+                (false, _) => self.send(number, start.job, start.sandbox, tries_left)?,
+            }
+        }
+        Ok(None)
+    }
+
+    async fn after_silence(&self, start: &Start) -> io::Result<Option<Finished>> {
+        if fs::exists(&start.folder.0)? { Ok(None) } else { self.abandon(&start.folder).await.map(Some) }
+    }
+
+    async fn abandon(&self, folder: &Folder) -> io::Result<Finished> {
+        strays::end(&folder.0, std::slice::from_ref(folder)).await?;
+        folder.collect(false)
+    }
+
+    /// Returns the keeper that was asked.
+    fn ask_to_stop(&mut self, number: u64) -> io::Result<Option<Identity>> {
+        let keeper = if let Some(sent) = self.sent.get_mut(&number) {
+            // A signal could overtake the order to start.
+            sent.link.send(&Order::Stop);
+            sent.is_stopping = true;
+            sent.link.keeper
+        } else {
+            self.folder(number).state()?.keeper.inspect(|keeper| keeper.signal(Signal::Request))
+        };
+        Ok(keeper.inspect(|keeper| keeper.signal(Signal::Continue)))
+    }
+}
+
+impl Drop for Keepers {
+    fn drop(&mut self) {
+        self.spare.iter().for_each(Folder::remove);
+    }
+}
+
+fn unstarted(exit: Exit) -> Finished {
+    Finished { exit, output: String::new(), stdout: None, duration_ms: Span::ZERO }
+}
