@@ -127,6 +127,28 @@ pub trait Journal: Send {
     /// Saves `state`, the state after the last record, if the log has grown enough for that to pay.
     /// Call it freely. It fails only if the log cannot be synced.
     fn snapshot(&mut self, state: &State) -> Result<()>;
+
+    /// What can be read of a damaged log. It needs no [`load`](Self::load), and writes nothing.
+    fn salvage(&mut self) -> Result<Salvage> {
+        Err(Error::Backend("this store cannot repair a log".to_owned()))
+    }
+
+    /// Sets a copy of the log aside, then replaces the log at one stroke. Returns where the copy is.
+    fn rewrite(&mut self, _records: &[Record]) -> Result<PathBuf> {
+        Err(Error::Backend("this store cannot repair a log".to_owned()))
+    }
+}
+
+/// The remains of a damaged log.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Salvage {
+    pub records: BTreeMap<Seq, Record>,
+    /// Those of the records in which the checksum showed one wrong byte, and what it had been.
+    pub restored: Vec<Seq>,
+    /// The first record fails its checksum. It is among the records as it reads, since a task needs one.
+    pub first_is_unchecked: bool,
+    /// About how many records were lost after the last of these.
+    pub lost_at_end: u64,
 }
 
 pub type Visit<'a> = dyn FnMut(Record) -> ControlFlow<()> + 'a;

@@ -8,7 +8,7 @@ use std::{
 
 use basis_tasks_core::{Record, TaskId};
 
-use super::{DataDir, env, marker};
+use super::{DataDir, env, ids, marker, snapshot};
 use crate::{
     Audience, Disk, DiskFile, Env, Error, Lock, Open, Result,
     error::IoResult,
@@ -91,11 +91,7 @@ impl<D: Disk> Folder<D> {
     }
 
     pub fn create(&self, records: &[Record], env: &Env) -> Result<()> {
-        crate::api::expect_first_records(records)?;
-        let mut lines = Vec::new();
-        for record in records {
-            log::encode(record, 0, &mut lines)?;
-        }
+        let lines = log::encode_all(records)?;
         let draft = self.data.draft()?;
         let made = self.build(&draft, &lines, env).and_then(|()| self.disk().rename(&draft, &self.path));
         if let Err(cause) = made {
@@ -119,6 +115,25 @@ impl<D: Disk> Folder<D> {
         log.sync()?;
         env.sync()?;
         self.disk().sync_folder(draft)
+    }
+
+    /// Returns where the old log is kept.
+    pub fn rewrite_log(&self, records: &[Record]) -> Result<PathBuf> {
+        let (log, lines) = (self.join(LOG), log::encode_all(records)?);
+        let mut copy = self.join("log.damaged.jsonl");
+        for number in 2_u64.. {
+            if self.data.stat(&copy)?.is_none() {
+                break;
+            }
+            copy = self.join(&format!("log.damaged-{number}.jsonl"));
+        }
+        self.data.put(&copy, &self.data.read(&log).doing("read", &log)?)?;
+        for cache in [snapshot::FILE, ids::FILE].map(|name| self.join(name)) {
+            self.disk().remove_file(&cache).if_found().doing("remove", &cache)?;
+        }
+        self.data.sync_folder(&self.path)?;
+        self.data.put(&log, &lines)?;
+        Ok(copy)
     }
 
     pub fn lock(&self) -> Result<Option<D::File>> {

@@ -1,6 +1,6 @@
 //! What the holder of a task's lock does with its files.
 
-use std::{collections::BTreeMap, io::ErrorKind};
+use std::{collections::BTreeMap, io::ErrorKind, path::PathBuf};
 
 use basis_tasks_core::{Digest, Event, Mail, MessageId, Owed, Receipt, Record, State};
 
@@ -10,7 +10,7 @@ use super::{
     snapshot, staging,
 };
 use crate::{
-    Audience, Disk, DiskFile, Error, Journal, MAX_BATCH, Open, Position, Result,
+    Audience, Disk, DiskFile, Error, Journal, MAX_BATCH, Open, Position, Result, Salvage,
     api::expect_seq,
     error::IoResult,
     log::{self, Log},
@@ -229,6 +229,15 @@ impl<D: Disk> Journal for FileJournal<D> {
         }
         writer.snapshot_due = snapshot::next_due(end.offset, snapshot::write(folder, state, end));
         Ok(())
+    }
+
+    fn salvage(&mut self) -> Result<Salvage> {
+        self.folder.open_log(Open::Read)?.salvage()
+    }
+
+    fn rewrite(&mut self, records: &[Record]) -> Result<PathBuf> {
+        self.writer = None;
+        self.folder.rewrite_log(records)
     }
 }
 

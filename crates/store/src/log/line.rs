@@ -49,12 +49,18 @@ pub fn ending(check: u32) -> String {
 
 /// The checksum of a whole line, if it matches.
 pub fn verify(line: &[u8]) -> Option<u32> {
+    let (body, stated) = split(line)?;
+    (stated == crc32fast::hash(body)).then_some(stated)
+}
+
+/// What the checksum covers, and the checksum that the line states.
+pub fn split(line: &[u8]) -> Option<(&[u8], u32)> {
     let (body, ending) = line.split_at(line.len().checked_sub(ENDING_BYTES)?);
     let digits = ending.strip_prefix(CRC_KEY)?.strip_suffix(b"\"}\n")?;
     let stated = digits.iter().try_fold(0, |sum: u32, digit| {
         Some(sum << 4 | char::from(*digit).to_digit(16).filter(|_| !digit.is_ascii_uppercase())?)
     })?;
-    (stated == crc32fast::hash(body)).then_some(stated)
+    Some((body, stated))
 }
 
 /// Reads a verified line, and spoils it. Head and event are parsed apart, where `#[serde(flatten)]`

@@ -2,14 +2,26 @@
 
 mod line;
 mod lines;
+mod salvage;
 mod tail;
 
 use std::path::{Path, PathBuf};
 
+use basis_tasks_core::Record;
 pub use line::{encode, parse};
 use lines::Lines;
 
-use crate::{DiskFile, Error, Flaw, Position, Result, Visit, error::IoResult};
+use crate::{DiskFile, Error, Flaw, Position, Result, Visit, api::expect_first_records, error::IoResult};
+
+/// A whole log, which is synced before anyone sees it.
+pub fn encode_all(records: &[Record]) -> Result<Vec<u8>> {
+    expect_first_records(records)?;
+    let mut lines = Vec::new();
+    for record in records {
+        encode(record, 0, &mut lines)?;
+    }
+    Ok(lines)
+}
 
 /// An open log.
 pub struct Log<F> {
