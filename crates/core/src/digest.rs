@@ -13,7 +13,15 @@ impl Digest {
     pub fn of(content: impl AsRef<[u8]>) -> Self {
         let mut half = [0; 16];
         half.copy_from_slice(&Sha256::digest(content)[..16]);
-        Self(format!("{:032x}", u128::from_be_bytes(half)))
+        Self::from_bits(u128::from_be_bytes(half))
+    }
+
+    pub fn from_bits(bits: u128) -> Self {
+        Self(format!("{bits:032x}"))
+    }
+
+    pub fn bits(&self) -> u128 {
+        u128::from_str_radix(&self.0, 16).unwrap_or_default()
     }
 
     pub fn as_str(&self) -> &str {

@@ -8,7 +8,6 @@ mod table;
 use std::{collections::BTreeMap, ops::ControlFlow};
 
 use basis_tasks_core::{Digest, MessageId, Record};
-use serde::{Deserialize, de::value::StrDeserializer};
 use table::Table;
 
 use super::Folder;
@@ -43,7 +42,7 @@ impl<F: DiskFile> Ids<F> {
 
     pub fn note(&mut self, record: &Record) {
         if let Some((id, text)) = record.event.takes_id() {
-            self.recent.insert(key(id), number(&text));
+            self.recent.insert(key(id), text.bits());
         }
     }
 
@@ -54,7 +53,7 @@ impl<F: DiskFile> Ids<F> {
             (text, _) => Ok(text.copied()),
         };
         match found {
-            Ok(text) => Ok(text.and_then(digest)),
+            Ok(text) => Ok(text.map(Digest::from_bits)),
             Err(error) => {
                 tracing::warn!(%error, "the index of ids is passed over");
                 *self = Self::after(None, log)?;
@@ -77,7 +76,7 @@ impl<F: DiskFile> Ids<F> {
             }
         }
         all.retain(|(key, _)| !self.recent.contains_key(key));
-        all.extend(&mut self.recent.iter().map(|(key, text)| (*key, *text)));
+        all.extend(self.recent.iter().map(|(key, text)| (*key, *text)));
         let draft = folder.join("ids.new");
         let built = folder.disk().open(&draft, Open::Replace).and_then(|file| {
             let table = Table::build(file, all, end, folder.disk().random())?;
@@ -96,13 +95,5 @@ impl<F: DiskFile> Ids<F> {
 }
 
 fn key(id: &MessageId) -> u128 {
-    number(&Digest::of(id.as_str()))
-}
-
-fn number(digest: &Digest) -> u128 {
-    u128::from_str_radix(digest.as_str(), 16).unwrap_or_default()
-}
-
-fn digest(number: u128) -> Option<Digest> {
-    Digest::deserialize(StrDeserializer::<serde::de::value::Error>::new(&format!("{number:032x}"))).ok()
+    Digest::of(id.as_str()).bits()
 }
