@@ -32,10 +32,7 @@ pub enum Event {
     Created(Box<Created>),
 
     // Agents.
-    RunStarted {
-        pid: u32,
-        boot: BootId,
-    },
+    RunStarted(Process),
     /// The agent left in good order. Without this, it crashed.
     RunEnded,
     /// The next holder of the lock found that the agent had died.
@@ -262,6 +259,15 @@ impl Created {
             sources,
         }
     }
+}
+
+/// An agent's process. The pid is for display, and for signals only if the rest still matches.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    /// When it began, in the system's own units.
+    pub start: u64,
+    pub boot: BootId,
 }
 
 /// How a message ended: the answer, or the cause.

@@ -103,6 +103,7 @@ pub fn admit<E>(
                 let reason = format!("the id {} was used for another text; choose a new id", letter.id);
                 (letter.id, Err(reason))
             }
+            None if state.life.queue.is_full() => (letter.id, Err(crate::Queue::FULL.to_owned())),
             None => (letter.id.clone(), Ok(letter)),
         },
     };

@@ -1,3 +1,30 @@
-mod options;
+//! Runs AI agent tasks in the background, and loses none of their work.
+//!
+//! [`Tasks`] is the API that the `basis-tasks` command uses. [`engine`] is the agent's loop, for those
+//! who bring a handler of their own.
 
+mod agent;
+mod clerk;
+mod diagnostics;
+pub mod engine;
+mod error;
+mod follow;
+mod layout;
+mod options;
+mod process;
+mod roles;
+mod supervisor;
+mod tasks;
+
+pub use basis_tasks_core::{
+    BlockKind, CallId, MessageId, Outcome, Pending, Progress, Span, Spent, TaskId, TaskReport, TaskState,
+    Timestamp, Verdict,
+    recovery::{Action, CallRecovery, Decision, Recovered, Recovery},
+};
+pub use error::{Error, ErrorKind, Result};
 pub use options::{BadSetting, Config, Env, Options};
+pub use roles::serve_roles;
+pub use tasks::{
+    Changes, Filter, InboxItem, Message, MessageState, Places, Replied, Spawn, Spawned, Status, TakenUp,
+    Tasks, Waited,
+};

@@ -31,13 +31,13 @@ pub fn apply(state: &mut State, record: &Record) {
 
 fn apply_event(state: &mut State, event: &Event) -> Option<()> {
     match event {
-        Event::RunStarted { pid, boot } => {
+        Event::RunStarted(process) => {
             end_run(state, state.was_left_by_crash());
             let parent = state.life.run.as_ref();
             let (parent_id, resume_count) =
                 (parent.map(|run| run.id), parent.map_or(0, |run| run.resume_count + 1));
-            let (id, pid, boot) = (state.seq, *pid, boot.clone());
-            state.life.run = Some(Run { id, parent_id, resume_count, pid, boot, is_open: true });
+            let (id, process) = (state.seq, process.clone());
+            state.life.run = Some(Run { id, parent_id, resume_count, process, is_open: true });
         }
         Event::RunEnded => end_run(state, state.life.crashed),
         Event::RunLost => end_run(state, true),
@@ -133,7 +133,7 @@ fn apply_event(state: &mut State, event: &Event) -> Option<()> {
 /// Counts working time, and keeps a planned wait as long as it was when the clock is set back.
 fn pass_time(state: &mut State, record: &Record) {
     let elapsed = match record.event {
-        Event::RunStarted { .. } | Event::RunLost => Span::ZERO,
+        Event::RunStarted(_) | Event::RunLost => Span::ZERO,
         Event::ClockJumped { elapsed_ms } => elapsed_ms,
         _ => record.time.since(state.time),
     };
@@ -168,7 +168,7 @@ fn end_run(state: &mut State, by_crash: bool) {
 fn is_progress(event: &Event) -> bool {
     !matches!(
         event,
-        Event::RunStarted { .. }
+        Event::RunStarted(_)
             | Event::RunEnded
             | Event::RunLost
             | Event::Recovered(_)

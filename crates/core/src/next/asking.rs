@@ -21,7 +21,7 @@ pub(super) fn next(state: &State, turn: &Turn, now: Timestamp) -> Step {
     if let Some(step) = hold_up(state, turn, now) {
         return step;
     }
-    if turn.replies >= state.settings.max_turn_replies {
+    if state.is_at_turn_cap() {
         let reason =
             format!("the turn reached its cap of {} model replies (--max-turn-replies)", turn.replies);
         return Event::blocked(BlockKind::Error, reason).into();

@@ -65,7 +65,7 @@ impl Life {
     pub const MAX_NOTICES: usize = 16;
 
     pub fn boot(&self) -> BootId {
-        self.run.as_ref().map(|run| run.boot.clone()).unwrap_or_default()
+        self.run.as_ref().map(|run| run.process.boot.clone()).unwrap_or_default()
     }
 
     pub fn commands(&self) -> impl Iterator<Item = &Command> {
@@ -87,8 +87,7 @@ pub struct Run {
     pub parent_id: Option<Seq>,
     /// How many runs came before.
     pub resume_count: u64,
-    pub pid: u32,
-    pub boot: BootId,
+    pub process: crate::Process,
     pub is_open: bool,
 }
 

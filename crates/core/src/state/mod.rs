@@ -66,6 +66,10 @@ impl State {
         self.life.crashed || self.life.run.as_ref().is_some_and(|run| run.is_open)
     }
 
+    pub fn is_at_turn_cap(&self) -> bool {
+        self.thread.turn.as_ref().is_some_and(|turn| turn.replies >= self.settings.max_turn_replies)
+    }
+
     /// The model to ask now.
     pub fn model(&self) -> Option<&ModelSpec> {
         self.settings.models.get(self.thread.attempt.model).or(self.settings.models.first())

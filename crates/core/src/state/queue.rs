@@ -15,9 +15,11 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// Past either limit, messages wait on disk until there is room.
+    /// Past either limit, messages are refused.
     const MAX_LETTERS: usize = 100_000;
-    const MAX_BYTES: usize = 64 << 20;
+    const MAX_BYTES: usize = 256 << 20;
+    pub const FULL: &str =
+        "the queue is full (100,000 messages or 256 MiB); let the task catch up, then send again";
 
     pub fn is_full(&self) -> bool {
         self.letters.len() >= Self::MAX_LETTERS || self.bytes >= Self::MAX_BYTES

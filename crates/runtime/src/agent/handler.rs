@@ -1,0 +1,174 @@
+//! Effects, carried out with real models, files and processes.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Instant,
+};
+
+use basis_tasks_core::{
+    Block, BlockKind, CallId, CallResult, Effect, Event, Job, Purpose, Question, Seq, State, TaskId,
+};
+use basis_tasks_store::{Paths, Store};
+use basis_tasks_tools::{Files, Sandbox};
+
+use super::{
+    kit::{Kit, open_folders},
+    sandbox_of,
+    stream::Stream,
+};
+use crate::{
+    Error, Result,
+    engine::{Handler, Interim},
+};
+
+pub(super) struct RealHandler {
+    store: Arc<dyn Store>,
+    data_dir: PathBuf,
+    paths: Paths,
+    kit: Option<Kit>,
+    /// Commands whose folders can go once the log has their end. `None` until earlier agents' are swept.
+    attended: Option<Vec<Seq>>,
+}
+
+impl Handler for RealHandler {
+    async fn perform(&mut self, effect: Effect, state: Arc<State>, _interim: &Interim) -> Event {
+        let blocked = |error: Error| Event::blocked(BlockKind::Error, error.to_string());
+        self.try_perform(effect, &state).await.unwrap_or_else(blocked)
+    }
+
+    fn synced(&mut self, state: &State) {
+        let Some(Kit { keepers, .. }) = &mut self.kit else { return };
+        let open = open_folders(state);
+        match &mut self.attended {
+            Some(folders) => {
+                folders.extract_if(.., |it| !open.contains(it)).for_each(|it| keepers.release(it))
+            }
+            None if state.life.may_have_processes => keepers.sweep(&open),
+            None => {}
+        }
+        self.attended.get_or_insert(open);
+    }
+}
+
+impl RealHandler {
+    pub fn new(store: Arc<dyn Store>, data_dir: &Path, id: &TaskId) -> Self {
+        Self { paths: store.paths(id), store, data_dir: data_dir.to_owned(), kit: None, attended: None }
+    }
+
+    async fn try_perform(&mut self, effect: Effect, state: &State) -> Result<Event> {
+        let began = Instant::now();
+        let ended = |call: CallId, result| {
+            Event::CallEnded(CallResult {
+                duration_ms: began.elapsed().into(),
+                ..CallResult::new(call, result)
+            })
+        };
+        let lost = |cause| Error::system("follow the command", cause);
+        Ok(match effect {
+            Effect::Ask { question, request } => {
+                check_workdir(state)?;
+                let live = self.paths.live.clone();
+                let (mut stream, is_shown) = (Stream::new(&live, state.seq), question == Question::Work);
+                let mut on_text = |text: &str| {
+                    if is_shown {
+                        stream.add(text);
+                    }
+                };
+                question.answered(self.kit(state)?.client.ask(&request, &mut on_text).await)
+            }
+            Effect::Run { folder, purpose, job } => self.run(state, folder, purpose, job).await?,
+            Effect::Await { folder, purpose } => {
+                let finished = self.attend(state, folder)?.keepers.wait(folder, purpose.wants_stdout()).await;
+                purpose.ended(folder, finished.map_err(lost)?)
+            }
+            Effect::Stop { folder, purpose } => {
+                let finished = self.attend(state, folder)?.keepers.stop(folder, purpose.wants_stdout()).await;
+                purpose.ended(folder, finished.map_err(lost)?)
+            }
+            Effect::Inspect { folder } => {
+                let trace = self.attend(state, folder)?.keepers.settle_trace(folder).await.map_err(lost)?;
+                Event::Inspected { folder, trace }
+            }
+            Effect::EndProcesses => {
+                let outcome = self.kit(state)?.keepers.end_all().await;
+                outcome.map_err(|cause| Error::system("end the task's processes", cause))?;
+                Event::ProcessesEnded
+            }
+            Effect::Read { call, file } => ended(call, self.files(state)?.read(&file)),
+            Effect::Prepare { call, change } => match self.files(state)?.prepare(&change) {
+                Ok(guard) => Event::ChangePrepared { call, guard },
+                Err(cause) => ended(call, Err(cause)),
+            },
+            Effect::Change { call, change, guard } => ended(call, self.files(state)?.change(&change, &guard)),
+            Effect::CallTool { call, tool } => {
+                ended(call, Err(format!("The tool {} is not available to this agent.", tool.name)))
+            }
+            other => return Err(Error::refused(format!("internal error: no handler for {other:?}"))),
+        })
+    }
+
+    async fn run(&mut self, state: &State, folder: Seq, purpose: Purpose, mut job: Job) -> Result<Event> {
+        let sandbox = if purpose == Purpose::Notify {
+            // A missing working directory is one of the things to be told of.
+            job.workdir = if job.workdir.is_dir() { job.workdir } else { "/".into() };
+            job.input =
+                job.input.map(|report| crate::tasks::with_places(&report, &self.paths, &self.data_dir));
+            None
+        } else {
+            match self.workplace(state) {
+                Ok(sandbox) => sandbox,
+                Err(error) => {
+                    let block = Some(Block::new(BlockKind::Error, error.to_string()));
+                    return Ok(Event::CommandDropped { folder, block });
+                }
+            }
+        };
+        match self.attend(state, folder)?.keepers.run(folder, &job, sandbox.as_ref()).await {
+            Ok(finished) => Ok(purpose.ended(folder, finished)),
+            Err(cause)
+                if matches!(
+                    cause.kind(),
+                    std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded
+                ) =>
+            {
+                Ok(Event::blocked(BlockKind::Storage, format!("cannot run the command: {cause}")))
+            }
+            Err(cause) => Err(Error::system("run the command", cause)),
+        }
+    }
+
+    fn kit(&mut self, state: &State) -> Result<&mut Kit> {
+        let kit = self.kit.take().filter(|kit| kit.fits(state));
+        Ok(self.kit.insert(kit.map_or_else(|| Kit::new(&*self.store, &self.data_dir, state), Ok)?))
+    }
+
+    fn attend(&mut self, state: &State, folder: Seq) -> Result<&mut Kit> {
+        if let Some(folders) = self.attended.as_mut().filter(|folders| !folders.contains(&folder)) {
+            folders.push(folder);
+        }
+        self.kit(state)
+    }
+
+    /// The sandbox to work in, once it is sure that work can be done as the settings say.
+    fn workplace(&self, state: &State) -> Result<Option<Sandbox>> {
+        check_workdir(state)?;
+        let sandbox = sandbox_of(&state.settings, &self.data_dir, &self.paths);
+        sandbox.as_ref().map(Sandbox::check).transpose().map_err(Error::refused)?;
+        Ok(sandbox)
+    }
+
+    fn files(&mut self, state: &State) -> Result<Files> {
+        let sandbox = self.workplace(state)?;
+        Ok(Files { workdir: state.settings.workdir.clone(), sandbox, mask: self.kit(state)?.mask.clone() })
+    }
+}
+
+fn check_workdir(state: &State) -> Result<()> {
+    let workdir = &state.settings.workdir;
+    if workdir.is_dir() {
+        return Ok(());
+    }
+    let advice = "put it back, or name its new place with `resume -C DIR`";
+    Err(Error::refused(format!("the working directory {} is missing; {advice}", workdir.display())))
+}

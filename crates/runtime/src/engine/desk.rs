@@ -1,0 +1,133 @@
+//! The one way into a log: stamp an event, append it, apply it.
+
+use std::sync::Arc;
+
+use basis_tasks_core::{Event, Owed, Receipt, Record, Span, State, Timestamp, admit, apply};
+use basis_tasks_store::{Journal, Result};
+
+use super::Clock;
+
+/// A difference between the clocks that scheduling cannot explain.
+const CLOCK_JUMP: Span = Span::from_secs(2);
+
+/// A task's journal with the state that it adds up to. Agents and verbs alike write through one.
+pub(crate) struct Desk<'a> {
+    journal: &'a mut dyn Journal,
+    clock: &'a dyn Clock,
+    state: Arc<State>,
+    /// The steady clock at this desk's last record.
+    last_written: Option<Span>,
+    has_news: bool,
+}
+
+impl<'a> Desk<'a> {
+    pub fn new(journal: &'a mut dyn Journal, clock: &'a dyn Clock, state: State) -> Self {
+        Self { journal, clock, state: Arc::new(state), last_written: None, has_news: false }
+    }
+
+    /// For a holder of the lock that is no agent. It notes the death of the last one, if that died.
+    pub fn for_clerk(journal: &'a mut dyn Journal, clock: &'a dyn Clock) -> Result<Self> {
+        let state = journal.load()?;
+        let mut desk = Self::new(journal, clock, state);
+        if desk.state.life.run.as_ref().is_some_and(|run| run.is_open) {
+            desk.record(Event::RunLost)?;
+        }
+        Ok(desk)
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn share_state(&self) -> Arc<State> {
+        self.state.clone()
+    }
+
+    pub fn into_state(self) -> State {
+        Arc::unwrap_or_clone(self.state)
+    }
+
+    pub fn clock(&self) -> &dyn Clock {
+        self.clock
+    }
+
+    /// The time. If the wall clock has jumped, the log is told first.
+    pub fn now(&mut self) -> Result<Timestamp> {
+        let now = self.clock.now();
+        if let Some(elapsed_ms) = self.last_written.map(|then| self.clock.steady().minus(then)) {
+            let expected = self.state.time + elapsed_ms;
+            if now.since(expected).max(expected.since(now)) > CLOCK_JUMP {
+                self.append(now, None, Event::ClockJumped { elapsed_ms })?;
+            }
+        }
+        Ok(now)
+    }
+
+    pub fn record(&mut self, event: Event) -> Result<()> {
+        let now = self.now()?;
+        self.append(now, None, event)
+    }
+
+    fn append(&mut self, time: Timestamp, receipt: Option<Receipt>, event: Event) -> Result<()> {
+        let record = Record { seq: self.state.seq + 1, time, receipt, event };
+        self.last_written = Some(self.clock.steady());
+        self.journal.append(&record)?;
+        if record.event.returns_to().is_some() {
+            self.journal.sync()?;
+            self.state = Arc::new(self.journal.load()?);
+        } else {
+            apply(Arc::make_mut(&mut self.state), &record);
+        }
+        self.has_news = true;
+        Ok(())
+    }
+
+    /// Appends all staged mail, and tells whether there was any.
+    pub fn take_mail(&mut self) -> Result<bool> {
+        let mut has_taken = false;
+        loop {
+            let mut recorded = Vec::new();
+            for receipt in self.journal.staged()? {
+                // What the log already has is the leftover of a crash between append and unlink.
+                if !self.state.life.receipts.contains(&receipt) {
+                    let Some(mail) = self.journal.open(&receipt)? else { continue };
+                    let now = self.now()?;
+                    let event = admit(&self.state, mail, |id| self.journal.taken(id))?;
+                    self.append(now, Some(receipt.clone()), event)?;
+                }
+                recorded.push(receipt);
+            }
+            if recorded.is_empty() {
+                return Ok(has_taken);
+            }
+            self.journal.discard(&recorded)?;
+            has_taken = true;
+        }
+    }
+
+    pub fn write_reply(&mut self, owed: &Owed) -> Result<()> {
+        self.journal.write_reply(owed)?;
+        self.record(Event::ReplyWritten { id: owed.id.clone() })
+    }
+
+    /// Writes every reply file that is owed.
+    pub fn write_replies(&mut self) -> Result<()> {
+        while let Some(owed) = self.state.life.owed.front().cloned() {
+            self.write_reply(&owed)?;
+        }
+        Ok(())
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        self.journal.sync()
+    }
+
+    /// Tells viewers of new records, and saves a snapshot if one is due.
+    pub fn publish(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.has_news) {
+            self.journal.announce();
+            self.journal.snapshot(&self.state)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! What can go wrong, and whose fault it is.
+
+use std::{fmt, io};
+
+use basis_tasks_core::Refusal;
+
+use crate::BadSetting;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A cause, and often a next step.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    hint: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Bad usage or refused input. Nothing was recorded.
+    Refused,
+    /// No such task or message.
+    NotFound,
+    /// A log that cannot be read.
+    Damaged,
+    /// The disk, or another part of the system, failed.
+    System,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string(), hint: None }
+    }
+
+    pub(crate) fn refused(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Refused, message)
+    }
+
+    /// `action` completes "cannot …".
+    pub(crate) fn system(action: impl fmt::Display, cause: io::Error) -> Self {
+        Self::new(ErrorKind::System, format!("cannot {action}: {cause}"))
+    }
+
+    pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// What to do next, where the message does not say.
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+}
+
+impl From<basis_tasks_store::Error> for Error {
+    fn from(error: basis_tasks_store::Error) -> Self {
+        use basis_tasks_store::Error::*;
+        let of = |kind| Self::new(kind, &error);
+        match &error {
+            NoSuchTask(_) => {
+                of(ErrorKind::NotFound).with_hint("`basis-tasks list` shows the tasks of this data dir")
+            }
+            Ambiguous { .. } | NameTaken { .. } | Backlog { .. } => of(ErrorKind::Refused),
+            _ if error.is_damage() => of(ErrorKind::Damaged)
+                .with_hint("`basis-tasks repair TASK` keeps a copy and saves what is sound"),
+            Unreadable { .. } => of(ErrorKind::Damaged),
+            _ if error.is_full_disk() => of(ErrorKind::System).with_hint("free some space, then try again"),
+            _ => of(ErrorKind::System),
+        }
+    }
+}
+
+impl From<BadSetting> for Error {
+    fn from(error: BadSetting) -> Self {
+        Self::refused(error)
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::refused(refusal)
+    }
+}

@@ -1,0 +1,28 @@
+//! The files of a data dir that are not the store's.
+
+use std::path::{Path, PathBuf};
+
+use basis_tasks_store::Paths;
+
+/// Locked by the supervisor. It holds its process, and is emptied when it leaves in good order.
+pub(crate) fn supervisor_lock(data_dir: &Path) -> PathBuf {
+    data_dir.join("supervisor.lock")
+}
+
+/// A FIFO that takes the ids of tasks to look at, one a line.
+pub(crate) fn supervisor_bell(data_dir: &Path) -> PathBuf {
+    data_dir.join("supervisor.bell")
+}
+
+pub(crate) fn diagnostics(data_dir: &Path) -> PathBuf {
+    data_dir.join("diagnostics.log")
+}
+
+pub(crate) fn trace_file(task: &Paths) -> PathBuf {
+    task.folder.join("trace.txt")
+}
+
+/// The `TMPDIR` of sandboxed tools.
+pub(crate) fn private_tmp(task: &Paths) -> PathBuf {
+    task.folder.join("tmp")
+}

@@ -1,0 +1,257 @@
+//! What people tell a task to do. Each is durable mail, granted or refused by the holder of the lock.
+
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use basis_tasks_core::{
+    BlockKind, CallId, Control, Event, Mail, MessageId, Refusal, Resume, State, Step, TaskId, TaskState,
+    decide, next, recovery::Recovery, waiting_call,
+};
+
+use super::{Status, Tasks, send::check_text};
+use crate::{
+    Error, ErrorKind, Options, Result, clerk,
+    engine::{Clock, SystemClock},
+    follow::Follower,
+    options, roles, supervisor,
+};
+
+/// An agent takes mail within milliseconds, unless it is frozen.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The death of a lock's holder rings no bell.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+/// What `resume` changes. Whatever is not named stays as the task recorded it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Changes {
+    pub options: Options,
+    pub workdir: Option<PathBuf>,
+    /// Replace the task's environment and key with the caller's.
+    pub refresh_env: bool,
+}
+
+/// What [`Tasks::take_up`] found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TakenUp {
+    pub before: Status,
+    /// What the next agent will do, if none was at work.
+    pub recovery: Option<Recovery>,
+}
+
+impl Tasks {
+    /// Stops the task at once, or when its running command ends; with `now` the command is ended too.
+    /// Returns when it is paused.
+    pub fn pause(&self, task: &TaskId, now: bool) -> Result<Status> {
+        let follower = self.tell(task, Control::Pause { now })?;
+        self.see_through(follower, |state| {
+            !state.life.paused || state.standing(true, state.time) == TaskState::Paused
+        })
+    }
+
+    /// As [`pause`](Self::pause), but returns as soon as the request is recorded.
+    pub fn request_pause(&self, task: &TaskId, now: bool) -> Result<()> {
+        self.staff(self.tell(task, Control::Pause { now })?.state())
+    }
+
+    /// Lets a paused or blocked task go on in the background. It never approves or answers.
+    pub fn resume(&self, task: &TaskId, changes: &Changes) -> Result<Status> {
+        let (state, _) = self.store.load(task)?;
+        decide(&state, Control::Resume(Resume::default()))?;
+        let env = if changes.refresh_env { self.env.clone() } else { self.store.env(task)? };
+        let settings = options::amend(
+            &state.settings,
+            &changes.options,
+            changes.workdir.as_deref(),
+            &env,
+            SystemClock.now(),
+        )?;
+        let settings = (settings != state.settings).then(|| Box::new(settings));
+        if settings.is_some() || changes.refresh_env {
+            self.require_person("change a task's settings or raise its budget")?;
+        }
+        settings.as_deref().map(|settings| self.check_sandbox(task, settings)).transpose()?;
+        if changes.refresh_env {
+            self.store.set_env(task, &env)?;
+        }
+        self.lift(
+            &state,
+            Resume { explicit: self.caller.is_none(), settings, env_refreshed: changes.refresh_env },
+        )?;
+        self.status(task)
+    }
+
+    /// What `attach` does first: lifts a pause or a block that needs no decision, and sees that an agent works.
+    pub fn take_up(&self, task: &TaskId) -> Result<TakenUp> {
+        let before = self.status(task)?;
+        let (state, _) = self.store.load(task)?;
+        let recovery = before.places.pid.is_none().then(|| self.recovery_of(&state)).transpose()?;
+        if !state.life.cancelled {
+            self.lift(&state, Resume::default())?;
+        }
+        Ok(TakenUp { before, recovery })
+    }
+
+    fn lift(&self, state: &State, resume: Resume) -> Result<()> {
+        let task = &state.task.id;
+        let is_marked = self.store.storage_block(task)?.is_some();
+        if is_marked || state.is_halted() || resume.settings.is_some() || resume.env_refreshed {
+            self.tell(task, Control::Resume(resume))?;
+        }
+        if is_marked {
+            self.store.clear_storage_block(task)?;
+        }
+        self.wake(task)
+    }
+
+    /// Ends the task for good. Returns when every process that its commands started is gone.
+    pub fn cancel(&self, task: &TaskId) -> Result<Status> {
+        let follower = self.tell(task, Control::Cancel)?;
+        self.store.clear_storage_block(task)?;
+        self.see_through(follower, |state| next(state, state.time) == Step::Rest)
+    }
+
+    /// Withdraws a queued message, or ends its turn. Returns when it has its outcome.
+    pub fn withdraw(&self, task: &TaskId, message: &MessageId) -> Result<Status> {
+        self.store.accept(task)?;
+        let follower =
+            self.post_control(Follower::from_now(&self.store, task)?, Control::Withdraw(message.clone()))?;
+        self.see_through(follower, |state| {
+            let in_turn = state.thread.turn.iter().flat_map(|turn| turn.letters()).map(|letter| &letter.id);
+            !in_turn.chain(state.life.owed.iter().map(|owed| &owed.id)).any(|id| id == message)
+        })
+    }
+
+    /// Lets the call that waits go on. With `call`, it refuses if another call waits.
+    pub fn approve(&self, task: &TaskId, call: Option<&str>) -> Result<Status> {
+        self.require_person("approve a call")?;
+        self.settle(task, &[BlockKind::Approval], call, Control::Approve)
+    }
+
+    /// Refuses the call that waits. The model is told the reason.
+    pub fn deny(&self, task: &TaskId, call: Option<&str>, reason: &str) -> Result<Status> {
+        if !reason.trim().is_empty() {
+            check_text("reason", reason)?;
+        }
+        let kinds = [BlockKind::Question, BlockKind::Approval];
+        self.settle(task, &kinds, call, |call| Control::Deny { call, reason: reason.to_owned() })
+    }
+
+    /// Answers the question that waits.
+    pub fn answer(&self, task: &TaskId, call: Option<&str>, text: &str) -> Result<Status> {
+        check_text("answer", text)?;
+        if self.caller.as_ref() == Some(task) {
+            self.require_person("answer its own question")?;
+        }
+        self.settle(task, &[BlockKind::Question], call, |call| Control::Answer {
+            call,
+            text: text.to_owned(),
+        })
+    }
+
+    /// The control names the call that waits now, so it can never settle a later one.
+    fn settle(
+        &self,
+        task: &TaskId,
+        kinds: &[BlockKind],
+        named: Option<&str>,
+        control: impl FnOnce(CallId) -> Control,
+    ) -> Result<Status> {
+        let (state, _) = self.store.load(task)?;
+        let waiting = kinds
+            .iter()
+            .map(|kind| waiting_call(&state, *kind))
+            .reduce(Result::or)
+            .unwrap_or(Err(Refusal::NoApproval))?;
+        let models_id = state.thread.calls().and_then(|calls| calls.current()).map(|call| call.id.as_str());
+        let call = match named {
+            Some(named) if Some(named) != models_id || named.is_empty() => named.parse().map_err(|_| {
+                Error::refused(format!(
+                    "call {waiting} waits, not {named:?}; look at `status` and decide again"
+                ))
+            })?,
+            _ => waiting,
+        };
+        self.tell(task, control(call))?;
+        self.wake(task)?;
+        self.status(task)
+    }
+
+    pub(crate) fn require_person(&self, action: &str) -> Result<()> {
+        match &self.caller {
+            Some(_) => {
+                Err(Error::refused(format!("a task's command cannot {action}; a person must do that")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Returns once the log has the control's outcome. What is refused at first sight is not recorded.
+    pub(crate) fn tell(&self, task: &TaskId, control: Control) -> Result<Follower> {
+        let follower = Follower::from_now(&self.store, task)?;
+        decide(follower.state(), control.clone())?;
+        self.post_control(follower, control)
+    }
+
+    fn post_control(&self, mut follower: Follower, control: Control) -> Result<Follower> {
+        let task = follower.state().task.id.clone();
+        let receipt = Some(self.store.post(&task, &Mail::Control(control))?);
+        let give_up = Instant::now() + PATIENCE;
+        loop {
+            // The supervisor then watches the lock, and goes on even if this process dies.
+            clerk::take_mail(&*self.store, &task, || _ = supervisor::nudge(&self.data_dir, &task))?;
+            let mut outcome = None;
+            follower.catch_up(|_, record| match &record.event {
+                _ if record.receipt != receipt => {}
+                Event::Refused { reason } => outcome = Some(Err(Error::refused(reason))),
+                _ => outcome = Some(Ok(())),
+            })?;
+            if let Some(outcome) = outcome {
+                return outcome.map(|()| follower);
+            } else if Instant::now() > give_up {
+                let cause =
+                    format!("the agent of task {task} does not respond; the request stays queued for it");
+                return Err(Error::new(ErrorKind::System, cause)
+                    .with_hint("`basis-tasks shutdown` ends it, and loses nothing"));
+            }
+            follower.sleep(LOOK_AGAIN);
+        }
+    }
+
+    /// Waits until `is_through`, with an agent to get it there.
+    fn see_through(&self, mut follower: Follower, is_through: impl Fn(&State) -> bool) -> Result<Status> {
+        const MAX_AGENTS: u32 = 10;
+        let task = follower.state().task.id.clone();
+        let (mut agents, mut next_start) = (0, Instant::now());
+        while !is_through(follower.state()) && self.store.storage_block(&task)?.is_none() {
+            if Instant::now() >= next_start && !self.store.is_locked(&task)? {
+                if agents == MAX_AGENTS {
+                    let diagnostics = crate::layout::diagnostics(&self.data_dir);
+                    let cause = format!(
+                        "the request is recorded, but no agent could carry it out; see {}",
+                        diagnostics.display()
+                    );
+                    return Err(Error::new(ErrorKind::System, cause));
+                }
+                self.staff(follower.state())?;
+                (agents, next_start) = (agents + 1, Instant::now() + Duration::from_secs(1));
+            }
+            follower.sleep(LOOK_AGAIN);
+            follower.catch_up(|_, _| ())?;
+        }
+        supervisor::nudge(&self.data_dir, &task);
+        self.status(&task)
+    }
+
+    /// Starts an agent for what is left to wind down. That needs no supervisor and no slot.
+    fn staff(&self, state: &State) -> Result<()> {
+        let task = &state.task.id;
+        if next(state, state.time) != Step::Rest && !self.store.is_locked(task)? {
+            roles::reap_later(roles::start_agent(&self.data_dir, task)?);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Removing tasks.
+
+use std::time::{Duration, Instant};
+
+use basis_tasks_core::{Span, State, Step, TaskId, next};
+use basis_tasks_store::Journal;
+
+use super::{Filter, Status, Tasks};
+use crate::{
+    Error, ErrorKind, Result,
+    engine::{Clock, SystemClock},
+};
+
+/// An agent lingers for an instant after its last answer.
+const LEAVING: Duration = Duration::from_secs(2);
+
+impl Tasks {
+    /// Removes a finished or damaged task with all its files. With `force`, any other is cancelled first.
+    pub fn remove(&self, task: &TaskId, force: bool) -> Result<()> {
+        let unfinished = |what: &str| {
+            Error::refused(format!("task {task} {what}"))
+                .with_hint("cancel it first, or add --force to do both")
+        };
+        let status = match self.status(task) {
+            Err(error) if error.kind() == ErrorKind::Damaged => None,
+            status => Some(status?),
+        };
+        if let Some(status) = status.as_ref().filter(|status| !status.state.is_finished() && !force) {
+            return Err(unfinished(&format!("is {}", status.state)));
+        }
+        if force && status.is_some() {
+            self.cancel(task)?;
+        }
+        let journal = self.lock_when_free(task)?.ok_or_else(|| unfinished("is still at work"))?;
+        if status.is_some() && !force && !self.is_spent(&self.store.load(task)?.0)? {
+            return Err(unfinished("has work left"));
+        }
+        Ok(self.store.remove(task, journal)?)
+    }
+
+    /// Removes the tasks that have been done, failed or cancelled for `older_than`, and gives them.
+    /// It spares listeners, and any with mail.
+    pub fn gc(&self, older_than: Duration, dry_run: bool) -> Result<Vec<Status>> {
+        let is_old = |time| SystemClock.now().since(time) >= Span::from(older_than);
+        let mut removed = Vec::new();
+        for status in self.list(&Filter::default())? {
+            let is_standing = status.listener && status.state != basis_tasks_core::TaskState::Cancelled;
+            if !status.state.is_finished() || is_standing || !is_old(status.updated) {
+                continue;
+            }
+            // Under the lock, since a message may have come since the listing.
+            let attempt = || {
+                let journal = if dry_run { None } else { self.lock_when_free(&status.id)? };
+                let (state, _) = self.store.load(&status.id)?;
+                let is_due = (dry_run || journal.is_some()) && is_old(state.time) && self.is_spent(&state)?;
+                journal
+                    .filter(|_| is_due)
+                    .map(|journal| self.store.remove(&status.id, journal))
+                    .transpose()?;
+                Ok::<_, Error>(is_due)
+            };
+            match attempt() {
+                Ok(true) => removed.push(status),
+                Err(error) if error.kind() == ErrorKind::System => return Err(error),
+                Ok(false) | Err(_) => {}
+            }
+        }
+        Ok(removed)
+    }
+
+    fn is_spent(&self, state: &State) -> Result<bool> {
+        Ok(!state.has_work()
+            && next(state, state.time) == Step::Rest
+            && !self.store.has_mail(&state.task.id)?)
+    }
+
+    pub(crate) fn lock_when_free(&self, task: &TaskId) -> Result<Option<Box<dyn Journal>>> {
+        let give_up = Instant::now() + LEAVING;
+        loop {
+            match self.store.lock(task)? {
+                None if Instant::now() < give_up => std::thread::sleep(Duration::from_millis(5)),
+                journal => return Ok(journal),
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The messages of a task, and where each stands.
+
+use std::{collections::BTreeMap, convert::Infallible};
+
+use basis_tasks_core::{Digest, Event, Mail, MessageId, Outcome, State, TaskId, admit, clip};
+use serde::Serialize;
+
+use super::Tasks;
+use crate::{Result, follow::Follower};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct InboxItem {
+    pub id: MessageId,
+    pub state: MessageState,
+    /// Why it was not answered.
+    pub reason: Option<String>,
+    /// The start of its text.
+    pub preview: String,
+    /// The encoding that was guessed for its file.
+    pub encoding: Option<String>,
+    pub steer: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum MessageState {
+    Pending,
+    InFlight,
+    Answered,
+    Failed,
+    Withdrawn,
+    Rejected,
+}
+
+impl MessageState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::InFlight => "in_flight",
+            Self::Answered => "answered",
+            Self::Failed => "failed",
+            Self::Withdrawn => "withdrawn",
+            Self::Rejected => "rejected",
+        }
+    }
+}
+
+impl Tasks {
+    /// In order of delivery, with files that are not accepted yet, and without the prompt.
+    pub fn inbox(&self, task: &TaskId) -> Result<Vec<InboxItem>> {
+        let mut waiting: Vec<_> = self.store.peek(task)?.into_iter().map(Some).collect();
+        let places: BTreeMap<_, _> = waiting
+            .iter()
+            .flatten()
+            .enumerate()
+            .filter_map(|(index, it)| Some((it.receipt.clone()?, index)))
+            .collect();
+        let mut rows = Rows::default();
+        let mut follower = Follower::from_start(&self.store, task)?;
+        follower.catch_up(|state, record| {
+            rows.note(state, &record.event);
+            if let Some(index) = record.receipt.as_ref().and_then(|receipt| places.get(receipt)) {
+                waiting[*index] = None;
+            }
+        })?;
+        // A file that was in the inbox at the first look may have reached the log since.
+        let still_there: Vec<_> = if waiting.iter().flatten().any(|it| it.receipt.is_none()) {
+            self.store.peek(task)?
+        } else {
+            Vec::new()
+        };
+        let remaining: std::collections::BTreeSet<_> =
+            still_there.iter().filter_map(|it| wanted_id(&it.mail)).collect();
+        let state = follower.state();
+        for it in waiting.into_iter().flatten() {
+            let Some(id) = wanted_id(&it.mail) else { continue };
+            if it.receipt.is_some() || remaining.contains(id) || !rows.0.contains_key(id) {
+                let Ok(event) = admit(state, it.mail, |id| {
+                    Ok::<_, Infallible>(rows.0.get(id).map(|row| row.text.clone()))
+                });
+                rows.note(state, &event);
+            }
+        }
+        Ok(rows.finish(state))
+    }
+}
+
+pub(super) fn wanted_id(mail: &Mail) -> Option<&MessageId> {
+    match mail {
+        Mail::Message { letter, .. } => Some(&letter.id),
+        Mail::Rejected { id, .. } => Some(id),
+        Mail::Control(_) => None,
+    }
+}
+
+#[derive(Default)]
+struct Rows(BTreeMap<MessageId, Row>);
+
+struct Row {
+    /// Its arrival, or for a steering message that of the turn that it joined, and then its own.
+    order: (usize, usize),
+    text: Digest,
+    item: InboxItem,
+}
+
+impl Rows {
+    fn note(&mut self, before: &State, event: &Event) {
+        if let Some((id, text)) = event.takes_id() {
+            let (state, arrival) = (MessageState::Pending, self.0.len() + 1);
+            let mut item = InboxItem {
+                id: id.clone(),
+                state,
+                reason: None,
+                preview: String::new(),
+                encoding: None,
+                steer: false,
+            };
+            if let Event::Received(letter) = event {
+                item.preview =
+                    letter.text.trim_start().lines().next().unwrap_or_default().chars().take(120).collect();
+                (item.encoding, item.steer) = (letter.encoding.clone(), letter.steer);
+            }
+            self.0.insert(id.clone(), Row { order: (arrival, arrival), text, item });
+        }
+        let turn = before.thread.turn.as_ref();
+        match event {
+            Event::Rejected { id, reason } => self.end(id, &Outcome::Rejected(reason.as_str().into())),
+            Event::Withdrawn { id, reason } => self.end(id, &Outcome::Withdrawn(reason.as_str().into())),
+            Event::TurnEnded { outcome, .. } => {
+                turn.iter().flat_map(|turn| turn.letters()).for_each(|letter| self.end(&letter.id, outcome));
+            }
+            Event::Steered { message } => {
+                let joined = turn.and_then(|turn| self.0.get(&turn.letter.id)).map_or(0, |row| row.order.0);
+                self.0.entry(message.clone()).and_modify(|row| row.order.0 = joined);
+            }
+            _ => {}
+        }
+    }
+
+    fn end(&mut self, id: &MessageId, outcome: &Outcome) {
+        if let Some(Row { item, .. }) = self.0.get_mut(id) {
+            item.reason = (!outcome.is_answer()).then(|| clip(outcome.text(), 2000).into_owned());
+            item.state = match outcome {
+                Outcome::Answered(_) => MessageState::Answered,
+                Outcome::Withdrawn(_) => MessageState::Withdrawn,
+                Outcome::Rejected(_) => MessageState::Rejected,
+                _ => MessageState::Failed,
+            };
+        }
+    }
+
+    fn finish(mut self, state: &State) -> Vec<InboxItem> {
+        for letter in state.thread.turn.iter().flat_map(|turn| turn.letters()) {
+            self.0
+                .entry(letter.id.clone())
+                .and_modify(|row| (row.item.state, row.item.reason) = (MessageState::InFlight, None));
+        }
+        let mut rows: Vec<_> = self.0.into_values().filter(|row| !row.item.id.is_prompt()).collect();
+        rows.sort_by_key(|row| row.order);
+        rows.into_iter().map(|row| row.item).collect()
+    }
+}

@@ -1,0 +1,92 @@
+//! The tasks of one data dir, and all that can be done with them.
+
+mod control;
+mod housekeeping;
+mod inbox;
+mod send;
+mod spawn;
+mod status;
+mod wait;
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use basis_tasks_core::TaskId;
+use basis_tasks_store::{FileStore, Store};
+pub use control::{Changes, TakenUp};
+pub use inbox::{InboxItem, MessageState};
+pub use send::Message;
+pub use spawn::{Spawn, Spawned};
+pub(crate) use status::with_places;
+pub use status::{Filter, Places, Status};
+pub use wait::{Replied, Waited};
+
+use crate::{Config, Env, Result, agent::TASK_ID_VARIABLE, supervisor};
+
+/// A handle on a data dir. It holds no lock and no state, and its calls block.
+#[derive(Clone)]
+pub struct Tasks {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) env: Env,
+    /// The task whose command this process is.
+    pub(crate) caller: Option<TaskId>,
+}
+
+impl Tasks {
+    /// Opens `data_dir`, or the one that the environment or the config file names, or the default.
+    /// Nothing is made until the first task is.
+    pub fn open(data_dir: Option<&Path>) -> Result<Self> {
+        Self::open_with_env(data_dir, std::env::vars_os().collect())
+    }
+
+    /// As [`open`](Self::open), with `env` in place of this process's environment, for settings and for tasks.
+    pub fn open_with_env(data_dir: Option<&Path>, env: Env) -> Result<Self> {
+        let data_dir = Config::find_data_dir(data_dir, &env)?;
+        let store: Arc<dyn Store> = Arc::new(FileStore::new(&data_dir));
+        // A task of another data dir is nothing to this one.
+        let named = env.get(std::ffi::OsStr::new(TASK_ID_VARIABLE)).and_then(|id| id.to_str()?.parse().ok());
+        let caller = named.filter(|id| store.paths(id).folder.exists());
+        Ok(Self { store, data_dir, env, caller })
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    /// The task with this id, unique start of an id, or name.
+    pub fn find(&self, task: &str) -> Result<TaskId> {
+        Ok(self.store.find(task)?)
+    }
+
+    /// Runs the supervisor in this process, until SIGTERM, SIGINT or the removal of the data dir.
+    pub fn supervise(&self) -> Result<()> {
+        supervisor::run_here(&self.data_dir, Config::find_max_running(&self.env)?)
+    }
+
+    /// Stops the supervisor and the agents, and tells whether any ran. Commands go on under their keepers.
+    pub fn shutdown(&self) -> Result<bool> {
+        supervisor::shutdown(&*self.store, &self.data_dir)
+    }
+
+    /// Has the supervisor look at the task, and starts one if need be.
+    ///
+    /// A task's command starts none: that supervisor would be one of the task's processes.
+    pub(crate) fn wake(&self, id: &TaskId) -> Result<()> {
+        if !supervisor::nudge(&self.data_dir, id) && self.caller.is_none() {
+            supervisor::ensure_running(&self.data_dir, &self.env)?;
+            supervisor::nudge(&self.data_dir, id);
+        }
+        Ok(())
+    }
+}
+
+/// Without the environment, which holds keys.
+impl fmt::Debug for Tasks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tasks").field("data_dir", &self.data_dir).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,125 @@
+//! Making a task.
+
+use std::{path::PathBuf, sync::Arc};
+
+use basis_tasks_core::{Agent, Created, Event, Letter, MessageId, Record, Settings, TaskId};
+
+use super::{Tasks, send::check_text};
+use crate::{
+    Config, Error, Options, Result,
+    agent::sandbox_of,
+    engine::{Clock, SystemClock},
+    options::{self, Resolved},
+};
+
+/// A task to make.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Spawn {
+    pub prompt: String,
+    /// The file that the prompt came from, so that a later change can be pointed out.
+    pub prompt_file: Option<PathBuf>,
+    pub name: Option<String>,
+    /// The same key gives the same task.
+    pub key: Option<String>,
+    /// By default the current directory.
+    pub workdir: Option<PathBuf>,
+    pub options: Options,
+}
+
+impl Spawn {
+    pub fn new(prompt: impl Into<String>) -> Self {
+        Self { prompt: prompt.into(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Spawned {
+    pub id: TaskId,
+    /// False if the key already had a task.
+    pub is_new: bool,
+    pub inbox: PathBuf,
+    /// The provider and model of a new task that has one.
+    pub model: Option<(String, String)>,
+}
+
+impl Tasks {
+    /// Records the task durably, and has it started in the background.
+    pub fn spawn(&self, spawn: Spawn) -> Result<Spawned> {
+        check_text("prompt", &spawn.prompt)?;
+        spawn.name.as_deref().map(check_name).transpose()?;
+        Config::find_max_running(&self.env)?;
+        let id = self.new_id(spawn.key.as_deref())?;
+        let created = self.describe(&id, &spawn)?;
+        let model = created.settings.models.first().map(|spec| (spec.provider.clone(), spec.model.clone()));
+        let prompt = (!created.settings.listener).then(|| Letter::new(MessageId::prompt(), spawn.prompt));
+
+        let events = std::iter::once(Event::Created(Box::new(created)))
+            .chain(prompt.map(Arc::new).map(Event::Received));
+        let time = SystemClock.now();
+        let records: Vec<_> =
+            (1..).zip(events).map(|(seq, event)| Record { seq, time, receipt: None, event }).collect();
+        let is_new = match self.store.create(&id, spawn.name.as_deref(), &records, &self.env) {
+            Err(basis_tasks_store::Error::Exists(_)) if spawn.key.is_some() => false,
+            outcome => outcome.map(|()| true)?,
+        };
+        self.wake(&id).map_err(|error| {
+            error.with_hint(format!("task {id} is recorded; `basis-tasks resume {id}` starts it"))
+        })?;
+        Ok(Spawned { inbox: self.store.paths(&id).inbox, id, is_new, model: model.filter(|_| is_new) })
+    }
+
+    fn new_id(&self, key: Option<&str>) -> Result<TaskId> {
+        let scope = self.caller.as_ref().map_or("", TaskId::as_str);
+        match key {
+            Some(key) if key.trim().is_empty() => {
+                Err(Error::refused("the key is blank; give one, or leave --key out"))
+            }
+            Some(key) => Ok(TaskId::from_seed(format!("key {scope} {key}"))),
+            None => Ok(TaskId::from_seed(unique_seed())),
+        }
+    }
+
+    fn describe(&self, id: &TaskId, spawn: &Spawn) -> Result<Created> {
+        let parent = self.caller.as_ref().map(|parent| self.store.load(parent)).transpose()?;
+        let inherited = parent.as_ref().map(|(state, _)| &state.settings);
+        let workdir = spawn.workdir.as_deref().unwrap_or(".".as_ref());
+        let Resolved { settings, mut briefing, mut sources, .. } =
+            options::resolve(&spawn.options, workdir, &self.env, inherited, SystemClock.now())?;
+        self.check_sandbox(id, &settings)?;
+        if let Some(file) = &spawn.prompt_file {
+            options::note_file(&mut sources, file);
+        }
+        if settings.listener && settings.agent == Agent::Builtin {
+            briefing.system =
+                format!("{}\n\n# Your instructions for each message\n\n{}", briefing.system, spawn.prompt)
+                    .into();
+        }
+        let created = Created::new(id.clone(), &spawn.prompt, settings, briefing);
+        Ok(Created { name: spawn.name.clone(), parent: self.caller.clone(), sources, ..created })
+    }
+
+    pub(super) fn check_sandbox(&self, id: &TaskId, settings: &Settings) -> Result<()> {
+        let sandbox = sandbox_of(settings, &self.data_dir, &self.store.paths(id));
+        sandbox.map_or(Ok(()), |sandbox| sandbox.check().map_err(Error::refused))
+    }
+}
+
+/// Differs between processes, and between calls in one.
+pub(super) fn unique_seed() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    format!("{:?} {} {}", std::time::SystemTime::now(), std::process::id(), RandomState::new().hash_one(0))
+}
+
+fn check_name(name: &str) -> Result<()> {
+    let problem = match name {
+        _ if name.trim().is_empty() => "is blank",
+        _ if name.len() > 128 => "is longer than 128 bytes",
+        _ if name.chars().any(char::is_control) => "holds a control character",
+        _ if name.starts_with('-') => "starts with a dash, like a flag",
+        _ if name.parse::<TaskId>().is_ok() => "looks like a task id",
+        _ => return Ok(()),
+    };
+    Err(Error::refused(format!("the name {name:?} {problem}; choose another")))
+}
