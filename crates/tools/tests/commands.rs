@@ -21,6 +21,7 @@ async fn one_keeper_runs_command_after_command_and_leaves_nothing() {
         agent.release(folder);
     }
     assert_eq!(keepers[0], keepers[1]);
+    assert!(!rig.calls.join("1").exists());
     drop(agent);
     until(|| rig.processes().is_empty());
     assert_eq!(rig.folders(), [""; 0]);
@@ -42,7 +43,10 @@ async fn input_variables_and_standard_output_are_the_jobs_own() {
     let job = Job { input: Some(input.clone()), wants_stdout: true, env, ..rig.job("cat; echo $EXTRA >&2") };
     let mut agent = rig.agent();
     let finished = agent.run(1, &job, None).await.unwrap();
-    assert!(finished.stdout == Some(input) && finished.output.contains("yes\n"));
+    assert!(
+        finished.stdout == Some(input)
+            && fs::read_to_string(live_output(&rig.calls, 1)).unwrap().contains("yes\n")
+    );
     assert!(rig.agent().wait(1, true).await.unwrap() == finished);
 
     let unread = Job { command: "echo ok".into(), ..job };
@@ -118,7 +122,7 @@ async fn background_output_is_drained_until_its_process_ends() {
     let mut agent = rig.agent();
     let job = rig.job("(until [ -e gate ]; do sleep 0.01; done; seq 100000) & echo ok");
     assert_eq!(agent.run(1, &job, None).await.unwrap().output, "ok\n");
-    agent.release(1);
+    agent.sweep(&[]);
     rig.write("gate", "");
     until(|| rig.processes().is_empty());
     assert!(fs::read_to_string(live_output(&rig.calls, 1)).unwrap().ends_with("\n100000\n"));

@@ -102,7 +102,7 @@ async fn end_all_finds_every_process_of_the_task_and_no_other() {
     let mut agent = rig.agent();
     agent.run(1, &rig.job("(setsid sleep 600 & echo $! > stray); echo $PPID > keeper"), None).await.unwrap();
     kill(rig.pid("keeper"));
-    agent.release(1);
+    agent.sweep(&[]);
     agent.run(2, &rig.job(&format!("trap '' TERM; {LEAVES}")), None).await.unwrap();
     rig.send(&mut agent, 3, &rig.job("echo $$ > running; sleep 600")).await;
     drop(agent);

@@ -87,7 +87,7 @@ impl Folder {
         let spare = Self(calls_dir.join(format!("{SPARE}{:016x}", fastrand::u64(..))));
         DirBuilder::new().mode(0o700).create(&spare.0)?;
         let made =
-            [spare.state_file(), spare.output()].iter().try_for_each(|file| File::create(file).map(drop));
+            [spare.state_file(), spare.output()].iter().try_for_each(|file| File::create_new(file).map(drop));
         made.inspect_err(|_| spare.remove())?;
         Ok(spare)
     }

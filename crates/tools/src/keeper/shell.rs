@@ -63,8 +63,9 @@ fn spawn(Start { job, folder, sandbox, mask, .. }: &Start) -> io::Result<Shell> 
         io::Result::<PipeWriter>::Ok(writer)
     };
     // One pipe for both, where that will do, keeps their order.
-    let stderr = stream(false)?;
-    let stdout = if job.wants_stdout { stream(true)? } else { stderr.try_clone()? };
+    // Otherwise standard output is read first, so that a closing error message stays at the end.
+    let stdout = stream(job.wants_stdout)?;
+    let stderr = if job.wants_stdout { stream(false)? } else { stdout.try_clone()? };
     command.stdin(input(job.input.clone())?).stdout(stdout).stderr(stderr);
 
     let child = match sandbox {

@@ -21,6 +21,7 @@ use super::{
 use crate::calls::{Ending, Order, Wire, with_descendants};
 
 const PIECE_BYTES: usize = 16 << 10;
+const USUAL_PIPE_BYTES: usize = 64 << 10;
 /// The most that a pipe can hold. Reading stops there, since a background process may print for ever.
 const MAX_PIPE_BYTES: usize = 1 << 20;
 /// How often a keeper without an agent looks whether its task still exists.
@@ -114,7 +115,7 @@ impl<'a> Watch<'a> {
         let (has_signals, agent_spoke) =
             (is_ready(sources.first()), agent.is_some() && is_ready(sources.last()));
 
-        self.drain(PIECE_BYTES);
+        self.drain(USUAL_PIPE_BYTES);
         if has_signals {
             let caught = self.signals.take();
             self.reap();

@@ -54,6 +54,7 @@ pub struct Keepers {
     sent: BTreeMap<u64, Sent>,
     /// The commands of earlier agents that we wait for.
     adopted: BTreeMap<u64, oneshot::Receiver<io::Result<()>>>,
+    released: Vec<Folder>,
 }
 
 struct Sent {
@@ -71,7 +72,14 @@ impl Keepers {
         if let Some((parent, name)) = parent.zip(setup.calls_dir.file_name()) {
             setup.calls_dir = parent.join(name);
         }
-        Self { setup, idle: None, spare: None, sent: BTreeMap::new(), adopted: BTreeMap::new() }
+        Self {
+            setup,
+            idle: None,
+            spare: None,
+            sent: BTreeMap::new(),
+            adopted: BTreeMap::new(),
+            released: Vec::new(),
+        }
     }
 
     /// Starts a keeper ahead of need. A failure is left for [`Self::run`] to meet.
@@ -170,18 +178,17 @@ impl Keepers {
         }
     }
 
-    /// Removes the folder of a command whose result is durable, unless its processes live or the result
-    /// points into it.
+    /// Gives up the folder of a command whose result is durable. It stays if its processes live or the
+    /// result points into it.
+    ///
+    /// So that it delays no command, it is removed while the next one runs, or by a sweep or a drop.
     pub fn release(&mut self, folder: u64) {
         self.sent.remove(&folder);
         self.adopted.remove(&folder);
-        let folder = self.folder(folder);
-        if matches!(folder.is_needed(), Ok(false)) {
-            folder.remove();
-        }
+        self.released.push(self.folder(folder));
     }
 
-    /// Releases every command but those in `keep` and those under way, and removes the spare folders.
+    /// Removes, as [`Self::release`] would, every folder but those in `keep` and those under way.
     pub fn sweep(&mut self, keep: &[u64]) {
         self.spare = None;
         let numbers = self.fence().and_then(|()| Folder::numbers(&self.setup.calls_dir));
@@ -191,6 +198,12 @@ impl Keepers {
                 self.release(number);
             }
         }
+        self.remove_released();
+    }
+
+    fn remove_released(&mut self) {
+        let unneeded = self.released.drain(..).filter(|folder| matches!(folder.is_needed(), Ok(false)));
+        unneeded.for_each(|folder| folder.remove());
     }
 
     fn folder(&self, number: u64) -> Folder {
@@ -228,7 +241,8 @@ impl Keepers {
         let start = Start { spare, folder: self.folder(number), job, sandbox, mask: self.setup.mask.clone() };
         link.send(&Order::Start(Box::new(start.clone())));
         self.sent.insert(number, Sent { link, start, tries_left: tries - 1, is_stopping: false });
-        // Made now, while the command runs, and not when the next one is waiting.
+        // Done now, while the command runs, and not when the next one is waiting.
+        self.remove_released();
         self.spare = self.take_spare().ok();
         Ok(())
     }
@@ -291,6 +305,7 @@ impl Keepers {
 
 impl Drop for Keepers {
     fn drop(&mut self) {
+        self.remove_released();
         self.spare.iter().for_each(Folder::remove);
     }
 }
