@@ -1,6 +1,7 @@
 //! Takes one prompt through an agent.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io;
 use std::pin::pin;
 use std::time::Duration;
@@ -34,11 +35,17 @@ const CANCELLING: Duration = Duration::from_secs(2);
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
 const QUEUED_MESSAGES: usize = 16;
 
-/// Runs the errand in the current directory, with `env` added to the agent's environment.
+/// Runs the errand in the current directory, with `env` added to the agent's environment. All that
+/// is written to the spool passes through `mask`.
 ///
 /// How it went is the spool's last report. An error means that the spool cannot be written.
-pub async fn run(errand: &Errand, env: &BTreeMap<String, String>, spool: &Spool) -> io::Result<()> {
-    let transcript = Transcript::new(errand, spool.writer()?);
+pub async fn run(
+    errand: &Errand,
+    env: &BTreeMap<OsString, OsString>,
+    spool: &Spool,
+    mask: &dyn Fn(&str) -> String,
+) -> io::Result<()> {
+    let transcript = Transcript::new(errand, spool.writer(mask)?);
     let (sender, messages) = mpsc::channel(QUEUED_MESSAGES);
     let mut bridge = Bridge {
         errand,
@@ -104,7 +111,7 @@ struct Bridge<'a> {
 }
 
 impl Bridge<'_> {
-    async fn run(&mut self, env: &BTreeMap<String, String>, sender: mpsc::Sender<Message>) -> PromptEnd {
+    async fn run(&mut self, env: &BTreeMap<OsString, OsString>, sender: mpsc::Sender<Message>) -> PromptEnd {
         let (mut program, transport) = match Program::start(self.errand, env) {
             Ok(started) => started,
             Err(error) => {

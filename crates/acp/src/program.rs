@@ -1,6 +1,7 @@
 //! The agent's process and its pipes.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -29,7 +30,7 @@ pub(crate) struct Program {
 impl Program {
     pub fn start(
         errand: &Errand,
-        env: &BTreeMap<String, String>,
+        env: &BTreeMap<OsString, OsString>,
     ) -> io::Result<(Self, impl ConnectTo<Client> + use<>)> {
         let (program, args) = errand.agent.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);

@@ -54,10 +54,10 @@ impl Spool {
         [Urgency::Now, Urgency::AfterCalls].into_iter().find(|&urgency| self.stop_file(urgency).exists())
     }
 
-    pub(crate) fn writer(&self) -> io::Result<Writer> {
+    pub(crate) fn writer<'a>(&self, mask: &'a dyn Fn(&str) -> String) -> io::Result<Writer<'a>> {
         let file = OpenOptions::new().append(true).create_new(true).open(self.folder.join(LINES))?;
         File::open(&self.folder)?.sync_all()?;
-        Ok(Writer { file })
+        Ok(Writer { file, mask })
     }
 
     fn ruling_file(&self, call: u32, ruling: Ruling) -> PathBuf {
@@ -75,11 +75,12 @@ impl Spool {
     }
 }
 
-pub(crate) struct Writer {
+pub(crate) struct Writer<'a> {
     file: File,
+    mask: &'a dyn Fn(&str) -> String,
 }
 
-impl Writer {
+impl Writer<'_> {
     pub fn fragment(&mut self, text: &str) -> io::Result<()> {
         self.write(&Line::Fragment(text.into()))
     }
@@ -94,9 +95,8 @@ impl Writer {
     }
 
     fn write(&mut self, line: &Line) -> io::Result<()> {
-        let mut bytes = serde_json::to_vec(line)?;
-        bytes.push(b'\n');
-        self.file.write_all(&bytes)
+        let text = (self.mask)(&serde_json::to_string(line)?) + "\n";
+        self.file.write_all(text.as_bytes())
     }
 }
 
@@ -149,7 +149,7 @@ mod tests {
     fn a_successor_reads_on_after_the_reports_that_were_taken() {
         let folder = tempfile::tempdir().unwrap();
         let spool = Spool::new(folder.path());
-        let mut writer = spool.writer().unwrap();
+        let mut writer = spool.writer(&str::to_owned).unwrap();
         for text in ["one", "two"] {
             writer.fragment(text).unwrap();
             writer.report(said(text)).unwrap();
@@ -167,7 +167,7 @@ mod tests {
         let spool = Spool::new(folder.path());
         let mut reader = spool.reader(0);
         assert_eq!(reader.read().unwrap(), None);
-        let mut file = spool.writer().unwrap().file;
+        let mut file = spool.writer(&str::to_owned).unwrap().file;
 
         for byte in r#"{"report":{"said":"é"}}"#.bytes() {
             file.write_all(&[byte]).unwrap();

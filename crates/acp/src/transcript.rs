@@ -18,7 +18,7 @@ use crate::tool::Tool;
 
 pub(crate) struct Transcript<'a> {
     errand: &'a Errand,
-    pub writer: Writer,
+    pub writer: Writer<'a>,
     /// Streamed since the last report.
     text: String,
     calls: Vec<Call>,
@@ -51,7 +51,7 @@ enum Stage {
 }
 
 impl<'a> Transcript<'a> {
-    pub fn new(errand: &'a Errand, writer: Writer) -> Self {
+    pub fn new(errand: &'a Errand, writer: Writer<'a>) -> Self {
         Self {
             errand,
             writer,
@@ -118,8 +118,9 @@ impl<'a> Transcript<'a> {
         }
         if call.has_waited {
             self.writer.report(Report::Allowed { call: number })?;
+            self.writer.sync()?;
         }
-        self.writer.sync()
+        Ok(())
     }
 
     pub fn refuse(&mut self, number: u32, why: &str) -> io::Result<()> {
@@ -202,7 +203,8 @@ impl<'a> Transcript<'a> {
         self.finish_text()?;
         let call = &mut self.calls[number as usize];
         call.stage = Stage::Running;
-        self.writer.report(Report::Called(call.describe(number)))
+        self.writer.report(Report::Called(call.describe(number)))?;
+        self.writer.sync()
     }
 
     fn close(&mut self, number: u32, outcome: CallEnd) -> io::Result<()> {

@@ -39,7 +39,7 @@ impl Bridge {
         let bridge = Self { puppet, reader: spool.reader(0), spool: spool.clone(), _folder: folder };
         thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            runtime.block_on(run(&errand, &BTreeMap::new(), &spool))
+            runtime.block_on(run(&errand, &BTreeMap::new(), &spool, &str::to_owned))
         });
         bridge
     }

@@ -94,5 +94,6 @@ pub(crate) fn take_listing(state: &mut State, listing: &Arc<McpListing>) {
     briefing.repeatable.retain(|name| !name.starts_with(MCP_PREFIX));
     let repeatable = listing.tools.iter().filter(|tool| tool.is_safe_to_repeat);
     briefing.repeatable.extend(repeatable.map(|tool| tool.spec.name.clone()));
+    state.life.may_have_processes = true;
     state.life.mcp = Mcp { listing: Some(listing.clone()), tried_in: state.occasion() };
 }

@@ -9,4 +9,4 @@ mod servers;
 
 pub use config::{ConfigError, ServerConfig, ServerConfigs, parse_config};
 pub use serve::{Offer, serve};
-pub use servers::Servers;
+pub use servers::{Host, Servers};

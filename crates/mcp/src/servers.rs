@@ -1,7 +1,6 @@
 //! The servers of one task. Each is started when first needed, and again after it has died.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -20,8 +19,16 @@ const MAX_NAME_BYTES: usize = 64;
 
 pub struct Servers {
     servers: BTreeMap<String, Server>,
-    env: Env,
-    workdir: PathBuf,
+    host: Host,
+}
+
+/// Where servers run.
+pub struct Host {
+    /// The whole environment of a server's program, but for what its config adds.
+    pub env: Env,
+    /// What a config may name as `${NAME}`.
+    pub variables: Env,
+    pub workdir: PathBuf,
 }
 
 struct Server {
@@ -30,19 +37,19 @@ struct Server {
 }
 
 impl Servers {
-    /// Programs get `env` and nothing else of ours.
-    pub fn new(configs: ServerConfigs, env: BTreeMap<OsString, OsString>, workdir: PathBuf) -> Self {
+    /// Starts nothing.
+    pub fn new(configs: ServerConfigs, host: Host) -> Self {
         let enabled = configs.into_iter().filter(|(_, config)| !config.disabled);
         let servers = enabled.map(|(name, config)| (name, Server { config, connection: None })).collect();
-        Self { servers, env, workdir }
+        Self { servers, host }
     }
 
     pub async fn list(&mut self) -> McpListing {
-        let (env, workdir) = (&self.env, &self.workdir);
+        let host = &self.host;
         let lists = self
             .servers
             .iter_mut()
-            .map(async |(name, server)| (name, server.config.trusted, server.list(env, workdir).await));
+            .map(async |(name, server)| (name, server.config.trusted, server.list(host).await));
         let mut listing = McpListing::default();
         for (server, is_trusted, list) in join_all(lists).await {
             match list {
@@ -69,7 +76,7 @@ impl Servers {
         let fault = |cause: String| format!("The MCP server `{server}` {cause}");
         let not_made = |cause: String| fault(cause) + "\nThe call was not made.";
         let entry = self.servers.get_mut(server).ok_or_else(|| not_made("is not configured".into()))?;
-        let (connection, limit) = entry.connect(&self.env, &self.workdir).await.map_err(not_made)?;
+        let (connection, limit) = entry.connect(&self.host).await.map_err(not_made)?;
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(args);
         match connection.ask(limit, async |client| client.call_tool(request).await).await {
             Ok(result) if result.is_error == Some(true) => Err(text_of(result)),
@@ -83,26 +90,22 @@ impl Servers {
     }
 
     /// Lets the servers leave in good order. Dropping ends them at once.
-    pub async fn close(mut self) {
+    pub async fn close(&mut self) {
         join_all(self.servers.values_mut().map(Server::disconnect)).await;
     }
 }
 
 impl Server {
-    async fn connect(
-        &mut self,
-        env: &Env,
-        workdir: &std::path::Path,
-    ) -> Result<(&mut Connection, Duration), String> {
+    async fn connect(&mut self, host: &Host) -> Result<(&mut Connection, Duration), String> {
         let unusable = |error| format!("cannot be used: {error}");
         let limit = self.config.timeout().map_err(unusable)?;
         self.connection.take_if(Connection::is_closed);
         let connection = match self.connection.take() {
             Some(connection) => connection,
             None => {
-                let endpoint = self.config.endpoint(env).map_err(unusable)?;
+                let endpoint = self.config.endpoint(&host.variables).map_err(unusable)?;
                 let limit = limit.min(STARTING);
-                timeout(limit, Connection::open(&endpoint, env, workdir))
+                timeout(limit, Connection::open(&endpoint, &host.env, &host.workdir))
                     .await
                     .map_err(|_| no_answer(limit))??
             }
@@ -117,8 +120,8 @@ impl Server {
         }
     }
 
-    async fn list(&mut self, env: &Env, workdir: &std::path::Path) -> Result<Vec<rmcp::model::Tool>, String> {
-        let (connection, limit) = self.connect(env, workdir).await?;
+    async fn list(&mut self, host: &Host) -> Result<Vec<rmcp::model::Tool>, String> {
+        let (connection, limit) = self.connect(host).await?;
         match connection.ask(limit.min(STARTING), async |client| client.list_all_tools().await).await {
             Ok(tools) => Ok(tools),
             Err(Failure::Refused(cause)) => Err(format!("lists no tools: {cause}")),

@@ -2,14 +2,17 @@
 
 use std::thread;
 
-use basis_tasks_mcp::{Servers, parse_config};
+use basis_tasks_mcp::{Host, Servers, parse_config};
 use basis_tasks_tests::{ClosedPort, Puppet, Text, Value, json, process};
 
 fn with_servers<T>(server: Value, work: impl AsyncFnOnce(&mut Servers) -> T) -> T {
     let configs = parse_config(&json!({"mcpServers": {"s": server}}).to_string()).unwrap();
     let env = std::env::vars_os().filter(|(name, _)| name == "PATH").collect();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(async { work(&mut Servers::new(configs, env, "/".into())).await })
+    runtime.block_on(async {
+        work(&mut Servers::new(configs, Host { env, variables: Default::default(), workdir: "/".into() }))
+            .await
+    })
 }
 
 /// Runs `work` while `play` plays the server.

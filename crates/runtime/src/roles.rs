@@ -10,11 +10,12 @@ use std::{
 
 use basis_tasks_core::TaskId;
 
-use crate::{Error, Result, agent, diagnostics, supervisor};
+use crate::{Error, Result, agent, diagnostics, outside, supervisor};
 
 const SUPERVISOR: &str = "__supervisor";
 const AGENT: &str = "__agent";
 const KEEPER: &str = "__keeper";
+const BRIDGE: &str = "__bridge";
 /// All that a background process keeps of its starter's environment.
 const PASSED_ON: [&str; 2] = [diagnostics::LEVEL_VARIABLE, supervisor::WATCH_VARIABLE];
 
@@ -27,11 +28,23 @@ static IS_SERVING: AtomicBool = AtomicBool::new(false);
 pub fn serve_roles() -> Option<ExitCode> {
     IS_SERVING.store(true, Ordering::Relaxed);
     let mut args = std::env::args_os().skip(1);
-    let role =
-        args.next()?.into_string().ok().filter(|role| [SUPERVISOR, AGENT, KEEPER].contains(&&**role))?;
+    let role = args
+        .next()?
+        .into_string()
+        .ok()
+        .filter(|role| [SUPERVISOR, AGENT, KEEPER, BRIDGE].contains(&&**role))?;
     let data_dir = PathBuf::from(args.next()?);
     if role == KEEPER {
         return Some(basis_tasks_tools::keeper_main(args));
+    }
+    if role == BRIDGE {
+        basis_tasks_sys::name_process();
+        let outcome = outside::bridge_main(&data_dir, &args.next()?.into_string().ok()?.parse().ok()?);
+        return Some(
+            outcome
+                .inspect_err(|error| eprintln!("{error}"))
+                .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS),
+        );
     }
     basis_tasks_sys::detach();
     diagnostics::start(&data_dir);
@@ -82,6 +95,17 @@ pub(crate) fn start_supervisor(data_dir: &Path, max_running: u32) -> Result<Chil
 /// The program and arguments that lead to a keeper.
 pub(crate) fn keeper(data_dir: &Path) -> io::Result<(PathBuf, Vec<OsString>)> {
     Ok((program()?.get_program().into(), vec![KEEPER.into(), data_dir.into()]))
+}
+
+/// The shell command by which a keeper starts a bridge.
+pub(crate) fn bridge_command() -> io::Result<String> {
+    let program = program()?.get_program().to_string_lossy().into_owned();
+    let program = match program.strip_prefix("/proc/self/") {
+        // To the shell that would be the shell. Its parent is the keeper.
+        Some(rest) => format!("/proc/$PPID/{rest}"),
+        None => shlex::try_quote(&program).map_err(io::Error::other)?.into_owned(),
+    };
+    Ok(format!(r#"exec {program} {BRIDGE} "$BASIS_TASKS_DATA_DIR" "${}""#, agent::TASK_ID_VARIABLE))
 }
 
 /// Keeps a child that outlives its use from becoming a zombie in a long-lived caller.

@@ -3,7 +3,8 @@
 use super::{state::Gate, wording};
 use crate::{
     BlockKind, Command, Custody, Effect, Errand, Event, Fault, FaultClass, Job, OnCrash, OutsideEffect,
-    OutsideEvent, PromptEnd, Purpose, Ruling, Signals, Span, State, Step, Timestamp, Turn, Urgency,
+    OutsideEvent, PromptEnd, Purpose, Ruling, SandboxMode, Signals, Span, State, Step, Timestamp, Turn,
+    Urgency,
     next::budgets,
     recovery::{self, Action},
 };
@@ -21,6 +22,12 @@ pub(crate) fn prompt(state: &State, turn: &Turn, now: Timestamp) -> Step {
     let stop = request.fault.as_ref().map(|fault| consequence(state, fault));
     if let Some(event) = stop.or_else(|| budgets::before_request(state, now)) {
         return event.into();
+    }
+    // Flags like these are refused, but a parent hands its own down.
+    let policy = &state.settings.policy;
+    if policy.sandbox != SandboxMode::Off || !policy.ask_after.0.is_empty() {
+        let reason = "the parent's --sandbox or --ask-after cannot be enforced for an outside agent";
+        return Event::blocked(BlockKind::Error, reason).into();
     }
     if let Some(retry) = request.retry.as_ref().filter(|retry| now < retry.at) {
         return Step::WaitUntil(retry.at);
@@ -142,7 +149,7 @@ fn start(state: &State, command: &Command) -> Option<OutsideEffect> {
         timeout: None,
         input: None,
         wants_stdout: false,
-        env: Vec::new(),
+        env: settings.variables.clone().into_iter().collect(),
     };
     Some(OutsideEffect::Start { folder: command.folder, job, errand: errand.into() })
 }

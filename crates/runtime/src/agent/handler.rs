@@ -7,7 +7,8 @@ use std::{
 };
 
 use basis_tasks_core::{
-    Block, BlockKind, CallId, CallResult, Effect, Event, Job, Purpose, Question, Seq, State, TaskId,
+    Block, BlockKind, CallId, CallResult, Effect, Event, Job, OutsideEffect, Purpose, Question, Seq, State,
+    TaskId,
 };
 use basis_tasks_store::{Paths, Store};
 use basis_tasks_tools::{Files, Sandbox};
@@ -20,6 +21,7 @@ use super::{
 use crate::{
     Error, Result,
     engine::{Handler, Interim},
+    outside::{Link, Workbench},
 };
 
 pub(super) struct RealHandler {
@@ -27,6 +29,7 @@ pub(super) struct RealHandler {
     data_dir: PathBuf,
     paths: Paths,
     kit: Option<Kit>,
+    link: Option<Link>,
     /// Commands whose folders can go once the log has their end. `None` until earlier agents' are swept.
     attended: Option<Vec<Seq>>,
 }
@@ -53,7 +56,21 @@ impl Handler for RealHandler {
 
 impl RealHandler {
     pub fn new(store: Arc<dyn Store>, data_dir: &Path, id: &TaskId) -> Self {
-        Self { paths: store.paths(id), store, data_dir: data_dir.to_owned(), kit: None, attended: None }
+        Self {
+            paths: store.paths(id),
+            store,
+            data_dir: data_dir.to_owned(),
+            kit: None,
+            link: None,
+            attended: None,
+        }
+    }
+
+    /// Lets the MCP servers leave in good order.
+    pub async fn close(&mut self) {
+        if let Some(kit) = &mut self.kit {
+            kit.mcp.close().await;
+        }
     }
 
     async fn try_perform(&mut self, effect: Effect, state: &State) -> Result<Event> {
@@ -91,6 +108,7 @@ impl RealHandler {
                 Event::Inspected { folder, trace }
             }
             Effect::EndProcesses => {
+                self.close().await;
                 let outcome = self.kit(state)?.keepers.end_all().await;
                 outcome.map_err(|cause| Error::system("end the task's processes", cause))?;
                 Event::ProcessesEnded
@@ -102,8 +120,14 @@ impl RealHandler {
             },
             Effect::Change { call, change, guard } => ended(call, self.files(state)?.change(&change, &guard)),
             Effect::CallTool { call, tool } => {
-                ended(call, Err(format!("The tool {} is not available to this agent.", tool.name)))
+                let missing = || Err(format!("The tool {} is not available to this agent.", tool.name));
+                ended(call, self.kit(state)?.mcp.call(state, &tool).await.unwrap_or_else(missing))
             }
+            Effect::ListTools => {
+                check_workdir(state)?;
+                self.kit(state)?.mcp.list().await
+            }
+            Effect::Outside(effect) => self.outside(state, effect).await?,
             other => return Err(Error::refused(format!("internal error: no handler for {other:?}"))),
         })
     }
@@ -136,6 +160,27 @@ impl RealHandler {
             }
             Err(cause) => Err(Error::system("run the command", cause)),
         }
+    }
+
+    async fn outside(&mut self, state: &State, effect: OutsideEffect) -> Result<Event> {
+        let (OutsideEffect::Start { folder, .. } | OutsideEffect::Follow { folder, .. }) = effect;
+        let (paths, earlier) = (self.paths.clone(), self.link.take());
+        let Kit { keepers, mask, .. } = self.attend(state, folder)?;
+        let bench =
+            Workbench { keepers, mask, calls_dir: &paths.calls, stream: Stream::new(&paths.live, state.seq) };
+        let event = match effect {
+            OutsideEffect::Start { job, errand, .. } => {
+                check_workdir(state)?;
+                bench.start(folder, job, &errand).await
+            }
+            OutsideEffect::Follow { reports_taken, signals, sweep, .. } => {
+                let mut link = Link::at(earlier, &paths.calls, folder, reports_taken);
+                let event = link.follow(bench, &signals, sweep).await;
+                self.link = Some(link);
+                event
+            }
+        };
+        event.map_err(|cause| Error::system("work with the outside agent", cause))
     }
 
     fn kit(&mut self, state: &State) -> Result<&mut Kit> {

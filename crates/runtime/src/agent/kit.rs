@@ -7,7 +7,7 @@ use basis_tasks_model::{Client, Keys};
 use basis_tasks_store::Store;
 use basis_tasks_tools::{KeeperSetup, Keepers, Mask};
 
-use crate::{Error, Result, roles};
+use crate::{Error, Result, mcp::McpTools, options::Connections, roles};
 
 pub(crate) const TASK_ID_VARIABLE: &str = "BASIS_TASKS_TASK_ID";
 
@@ -15,6 +15,7 @@ pub(super) struct Kit {
     pub client: Client,
     pub keepers: Keepers,
     pub mask: Mask,
+    pub mcp: McpTools,
     env_edition: u32,
     models: Vec<ModelSpec>,
 }
@@ -27,9 +28,11 @@ impl Kit {
         let mask = Mask::new(keys.secrets());
         let client = Client::new(keys.clone(), &env);
 
-        env.retain(|name, value| !keys.is_withheld(name, value));
+        let saved = env.clone();
+        env.retain(|name, value| !keys.is_withheld(name, value) && name != Connections::VARIABLE);
         env.insert(TASK_ID_VARIABLE.into(), id.as_str().into());
         env.insert("BASIS_TASKS_DATA_DIR".into(), data_dir.into());
+        let mcp = McpTools::new(&saved, &env, &store.paths(id).calls, state, mask.clone());
         let launch =
             roles::keeper(data_dir).map_err(|cause| Error::system("find the keeper's program", cause))?;
         let keepers =
@@ -38,6 +41,7 @@ impl Kit {
             client,
             keepers,
             mask,
+            mcp,
             env_edition: state.life.env_edition,
             models: state.settings.models.clone(),
         })

@@ -12,6 +12,7 @@ use basis_tasks_store::{FileStore, Store};
 use handler::RealHandler;
 pub(crate) use kit::TASK_ID_VARIABLE;
 pub(crate) use sandbox::sandbox_of;
+pub(crate) use stream::Stream;
 
 use crate::{
     Error, ErrorKind, Result,
@@ -43,6 +44,7 @@ async fn work(store: Arc<dyn Store>, data_dir: &Path, id: TaskId) -> Result<()> 
         Ok(finish) => finish.ending,
         Err(error) => Ending::StoreFailed(error),
     };
+    handler.close().await;
     tracing::debug!(task = %id, ?ending, "agent leaves");
     match ending {
         Ending::AtRest | Ending::Shutdown => Ok(()),

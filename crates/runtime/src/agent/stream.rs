@@ -10,7 +10,7 @@ use std::{
 use basis_tasks_core::Seq;
 
 /// A line with the log's position at the request, then the text so far. The file goes with the request.
-pub(super) struct Stream<'a> {
+pub(crate) struct Stream<'a> {
     path: &'a Path,
     asked_at: Seq,
     file: Option<File>,

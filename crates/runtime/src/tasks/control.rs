@@ -61,7 +61,12 @@ impl Tasks {
     pub fn resume(&self, task: &TaskId, changes: &Changes) -> Result<Status> {
         let (state, _) = self.store.load(task)?;
         decide(&state, Control::Resume(Resume::default()))?;
-        let env = if changes.refresh_env { self.env.clone() } else { self.store.env(task)? };
+        let mut env = self.store.env(task)?;
+        if changes.refresh_env {
+            let connections = options::Connections::of(&env);
+            env = self.env.clone();
+            connections.save_in(&mut env);
+        }
         let settings = options::amend(
             &state.settings,
             &changes.options,

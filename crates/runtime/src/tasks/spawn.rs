@@ -6,7 +6,7 @@ use basis_tasks_core::{Agent, Created, Event, Letter, MessageId, Record, Setting
 
 use super::{Tasks, send::check_text};
 use crate::{
-    Config, Error, Options, Result,
+    Config, Env, Error, Options, Result,
     agent::sandbox_of,
     engine::{Clock, SystemClock},
     options::{self, Resolved},
@@ -51,7 +51,8 @@ impl Tasks {
         spawn.name.as_deref().map(check_name).transpose()?;
         Config::find_max_running(&self.env)?;
         let id = self.new_id(spawn.key.as_deref())?;
-        let created = self.describe(&id, &spawn)?;
+        let mut env = self.env.clone();
+        let created = self.describe(&id, &spawn, &mut env)?;
         let model = created.settings.models.first().map(|spec| (spec.provider.clone(), spec.model.clone()));
         let prompt = (!created.settings.listener).then(|| Letter::new(MessageId::prompt(), spawn.prompt));
 
@@ -60,7 +61,7 @@ impl Tasks {
         let time = SystemClock.now();
         let records: Vec<_> =
             (1..).zip(events).map(|(seq, event)| Record { seq, time, receipt: None, event }).collect();
-        let is_new = match self.store.create(&id, spawn.name.as_deref(), &records, &self.env) {
+        let is_new = match self.store.create(&id, spawn.name.as_deref(), &records, &env) {
             Err(basis_tasks_store::Error::Exists(_)) if spawn.key.is_some() => false,
             outcome => outcome.map(|()| true)?,
         };
@@ -81,17 +82,19 @@ impl Tasks {
         }
     }
 
-    fn describe(&self, id: &TaskId, spawn: &Spawn) -> Result<Created> {
+    /// `saved` is the environment to save, which gains what must stay out of the log.
+    fn describe(&self, id: &TaskId, spawn: &Spawn, saved: &mut Env) -> Result<Created> {
         let parent = self.caller.as_ref().map(|parent| self.store.load(parent)).transpose()?;
         let inherited = parent.as_ref().map(|(state, _)| &state.settings);
         let workdir = spawn.workdir.as_deref().unwrap_or(".".as_ref());
-        let Resolved { settings, mut briefing, mut sources, .. } =
+        let Resolved { settings, mut briefing, mut sources, connections } =
             options::resolve(&spawn.options, workdir, &self.env, inherited, SystemClock.now())?;
         self.check_sandbox(id, &settings)?;
+        connections.save_in(saved);
         if let Some(file) = &spawn.prompt_file {
             options::note_file(&mut sources, file);
         }
-        if settings.listener && settings.agent == Agent::Builtin {
+        if settings.listener && matches!(settings.agent, Agent::Builtin | Agent::Outside(_)) {
             briefing.system =
                 format!("{}\n\n# Your instructions for each message\n\n{}", briefing.system, spawn.prompt)
                     .into();

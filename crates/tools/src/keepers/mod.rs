@@ -178,6 +178,12 @@ impl Keepers {
         }
     }
 
+    /// Ends the processes that one command left running, and returns when they are gone.
+    pub async fn end_leftovers(&self, folder: u64) -> io::Result<()> {
+        let folder = self.folder(folder);
+        strays::end(&folder.0, std::slice::from_ref(&folder)).await
+    }
+
     /// Gives up the folder of a command whose result is durable. It stays if its processes live or the
     /// result points into it.
     ///
