@@ -84,6 +84,7 @@ pub enum Effect {
     ListTools,
     Outside(crate::OutsideEffect),
     Family(crate::family::FamilyEffect),
+    Files(crate::FilesEffect),
     /// End all that the task's commands started. Answered by [`Event::ProcessesEnded`].
     EndProcesses,
 }
@@ -102,6 +103,7 @@ impl Effect {
                 | Self::Read { .. }
                 | Self::Prepare { .. }
                 | Self::Family(crate::family::FamilyEffect::Watch(_) | crate::family::FamilyEffect::Reckon)
+                | Self::Files(crate::FilesEffect::Snapshot)
         )
     }
 }
@@ -165,7 +167,7 @@ impl Purpose {
             (Self::Call(call) | Self::Answer(call), _) => {
                 Event::CallEnded(result(*call, Err(finished.describe())))
             }
-            (Self::Errand, _) => Event::CommandEnded { folder, finished },
+            (Self::Errand | Self::Setup(_), _) => Event::CommandEnded { folder, finished },
             // These only look or tell, and are of no use without an outcome, so they are run anew.
             (Self::Check(_) | Self::Changes | Self::Notify, Exit::Unknown | Exit::Stopped) => {
                 Event::CommandDropped { folder, block: None }

@@ -178,6 +178,8 @@ pub enum Event {
         note: String,
     },
 
+    History(crate::HistoryEvent),
+
     // People.
     Paused {
         now: bool,
@@ -215,7 +217,10 @@ impl Event {
 
     /// The record whose thread this event brings back.
     pub fn returns_to(&self) -> Option<Seq> {
-        None
+        match self {
+            Self::History(crate::HistoryEvent::Rewound(rewind)) => Some(rewind.to.checkpoint),
+            _ => None,
+        }
     }
 
     pub fn blocked(on: BlockKind, reason: impl Into<String>) -> Self {
@@ -332,6 +337,8 @@ pub enum Purpose {
     Check(String),
     /// The bridge that takes one prompt through an outside agent.
     Errand,
+    /// This command prepares a new worktree.
+    Setup(String),
     /// Gathers the changes for a review.
     Changes,
     Notify,

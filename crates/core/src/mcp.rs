@@ -45,10 +45,10 @@ impl State {
     /// The system prompt, with word of the servers that failed.
     pub(crate) fn system_prompt(&self) -> Arc<str> {
         match self.life.mcp.listing.as_ref().filter(|listing| !listing.faults.is_empty()) {
-            None => self.briefing.system.clone(),
+            None => self.instructions(),
             Some(listing) => format!(
                 "{}\n\nError: some tools are unavailable. Tell the user if you need them.\n{}",
-                self.briefing.system,
+                self.instructions(),
                 listing.faults.join("\n")
             )
             .into(),

@@ -82,6 +82,10 @@ impl State {
         let is_waiting = self.thread.attempt.request.retry.as_ref().is_some_and(|retry| now < retry.at);
         match () {
             () if life.cancelled => TaskState::Cancelled,
+            () if self.has_files_to_tend() && has_agent => TaskState::Running,
+            () if self.has_files_to_tend() && !(self.was_left_by_crash() && self.thread.turn.is_some()) => {
+                TaskState::Queued
+            }
             () if life.paused && !has_command && !is_calling && !life.family.is_stopping() => {
                 TaskState::Paused
             }
@@ -169,6 +173,11 @@ pub struct TaskReport {
     pub step: Option<String>,
     pub workflow: Option<crate::workflow::WorkflowReport>,
     pub values: BTreeMap<String, Value>,
+    /// The checkpoint that it has last reached or returned to.
+    pub checkpoint: Option<Seq>,
+    pub origin: Option<crate::Origin>,
+    /// Its own git branch, if it has a worktree.
+    pub branch: Option<String>,
     pub run: Option<RunReport>,
     pub recoveries: Vec<Recovered>,
     pub created: Timestamp,
@@ -252,6 +261,9 @@ impl TaskReport {
             step: task.lineage.step.as_ref().map(ToString::to_string),
             workflow,
             values: thread.values.clone(),
+            checkpoint: life.history.current,
+            origin: life.history.origin.clone(),
+            branch: life.history.worktree.as_ref().map(|worktree| worktree.branch.clone()),
             run: (life.run.as_ref()).map(|run| RunReport {
                 id: run.id,
                 parent_id: run.parent_id,

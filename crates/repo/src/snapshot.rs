@@ -52,7 +52,16 @@ impl Worktree {
     /// Ignored files stay. So do files that are newer than the last snapshot: take one first.
     pub fn restore(&self, snapshot: &Commit) -> Result<()> {
         let head = self.head_at(snapshot)?;
+        self.inherit_snapshots(snapshot)?;
         self.register(&head)?.check_out(snapshot, &head)
+    }
+
+    /// Whether two snapshots have the same files on the same `HEAD`.
+    pub fn are_alike(&self, one: &Commit, other: &Commit) -> Result<bool> {
+        let contents = |snapshot: &Commit| -> Result<_> {
+            Ok((self.resolve(&snapshot.tree())?, self.resolve(&snapshot.first_parent())?))
+        };
+        Ok(one == other || contents(one)? == contents(other)?)
     }
 
     pub(crate) fn head_at(&self, snapshot: &Commit) -> Result<Commit> {

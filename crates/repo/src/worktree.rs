@@ -58,12 +58,17 @@ impl Worktree {
         Ok(open.snapshot(&[])?.commit)
     }
 
-    /// Makes the worktree as another was at `snapshot`. The other's snapshots up to `newest` are kept for
-    /// this one too, so they outlive their first owner.
-    pub fn create_from(&self, snapshot: &Commit, newest: &Commit) -> Result<()> {
-        self.require(newest)?;
-        self.in_repository(&["update-ref", &self.snapshots_ref(), newest.as_str()]).run()?;
-        self.restore(snapshot)
+    /// Starts this worktree's snapshots with another's, up to `newest`, so that they outlive their first
+    /// owner. It does nothing once there are any.
+    pub fn inherit_snapshots(&self, newest: &Commit) -> Result<()> {
+        let lock = Lock::on(&self.repository)?;
+        if self.newest_snapshot()?.is_none() {
+            self.clear_ref_lock(&self.snapshots_ref())?;
+            self.in_repository(&["update-ref", &self.snapshots_ref(), newest.as_str()])
+                .holding(&lock)
+                .run()?;
+        }
+        Ok(())
     }
 
     /// Removes the folder, the branch and the snapshots, whatever they hold and whichever of them are left.

@@ -98,7 +98,8 @@ fn a_fork_keeps_the_snapshots_of_an_origin_that_is_gone() {
     let early = f.step(&origin, "echo early > b.txt");
     let late = f.step(&origin, "echo late > b.txt");
     let fork = f.named("fork");
-    fork.create_from(&late, &late).unwrap();
+    fork.inherit_snapshots(&late).unwrap();
+    fork.restore(&late).unwrap();
     origin.remove().unwrap();
     f.as_user("git reflog expire --expire=now --all; git gc -q --prune=now");
     fork.restore(&early).unwrap();

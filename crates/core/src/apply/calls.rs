@@ -22,6 +22,10 @@ pub(super) fn end_command(state: &mut State, folder: Seq, finished: &Finished) -
     if command.purpose == Purpose::Notify {
         return state.life.notices.pop_front().map(drop);
     }
+    if let Purpose::Setup(setup) = &command.purpose {
+        crate::history::apply::end_setup(state, setup, finished);
+        return Some(());
+    }
     if command.purpose == Purpose::Errand {
         return crate::outside::apply::end(state, command.is_doomed, finished);
     }
@@ -43,7 +47,7 @@ pub(super) fn end_command(state: &mut State, folder: Seq, finished: &Finished) -
 }
 
 /// The calls, if `call` is the one under way.
-pub(super) fn at(thread: &mut Thread, call: CallId) -> Option<&mut Calls> {
+pub(crate) fn at(thread: &mut Thread, call: CallId) -> Option<&mut Calls> {
     match &mut thread.turn.as_mut()?.phase {
         Phase::Calling(calls) if calls.id() == call => Some(calls),
         _ => None,
@@ -84,7 +88,7 @@ pub(super) fn end(state: &mut State, result: &CallResult) -> Option<()> {
     }
 }
 
-pub(super) fn give_result(thread: &mut Thread, text: &str, is_error: bool) {
+pub(crate) fn give_result(thread: &mut Thread, text: &str, is_error: bool) {
     thread.conversation.push(Arc::new(Entry::ToolResult { text: text.to_owned(), is_error }));
 }
 
@@ -106,7 +110,7 @@ pub(super) fn pass_checks(state: &mut State) -> Option<()> {
 }
 
 /// Goes on to the next call, or to what follows the last.
-pub(super) fn advance(state: &mut State) -> Option<()> {
+pub(crate) fn advance(state: &mut State) -> Option<()> {
     let turn = state.thread.turn.as_mut()?;
     let Phase::Calling(calls) = &mut turn.phase else { return None };
     (calls.index, calls.stage) = (calls.index + 1, Stage::Fresh);

@@ -1,9 +1,9 @@
 //! Folds a record into the state. It decides nothing, and an event that does not fit changes nothing.
 
-mod calls;
-mod model;
+pub(crate) mod calls;
+pub(crate) mod model;
 mod people;
-mod turns;
+pub(crate) mod turns;
 
 use std::collections::VecDeque;
 
@@ -23,7 +23,9 @@ pub fn apply(state: &mut State, record: &Record) {
     }
     family::follow(state, &record.event);
     workflow::follow(state, &record.event);
+    let earlier = crate::history::apply::Before::of(state);
     apply_event(state, &record.event);
+    crate::history::apply::observe(state, &earlier, &record.event);
     if let Some(before) = before {
         owe_notice(state, before, &record.event);
     }
@@ -107,6 +109,8 @@ fn apply_event(state: &mut State, event: &Event) -> Option<()> {
         }
         Event::Remedied { remedy, note } => turns::remedy(state, *remedy, note)?,
 
+        Event::History(event) => crate::history::apply::event(state, event),
+
         Event::Paused { now } => people::pause(state, *now),
         Event::Resumed(resume) => people::resume(state, resume)?,
         Event::Blocked(block) => people::block(state, block),
@@ -133,7 +137,7 @@ fn apply_event(state: &mut State, event: &Event) -> Option<()> {
 /// Counts working time, and keeps a planned wait as long as it was when the clock is set back.
 fn pass_time(state: &mut State, record: &Record) {
     let elapsed = match record.event {
-        Event::RunStarted(_) | Event::RunLost => Span::ZERO,
+        Event::RunStarted(_) | Event::RunLost | Event::History(crate::HistoryEvent::Forked(_)) => Span::ZERO,
         Event::ClockJumped { elapsed_ms } => elapsed_ms,
         _ => record.time.since(state.time),
     };
@@ -185,6 +189,7 @@ fn is_progress(event: &Event) -> bool {
             | Event::CommandDropped { .. }
             | Event::Refused { .. }
             | Event::Family(family::FamilyEvent::Reckoned(_) | family::FamilyEvent::Told(_))
+            | Event::History(crate::HistoryEvent::Snapshotted { .. })
     )
 }
 

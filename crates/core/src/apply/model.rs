@@ -104,7 +104,7 @@ pub(super) fn compact(state: &mut State, span: &Range<usize>, summary: &str, usa
 }
 
 /// Leaves out what only the model that wrote it accepts. The log keeps it.
-pub(super) fn strip_opaque(thread: &mut Thread) {
+pub(crate) fn strip_opaque(thread: &mut Thread) {
     let is_plain = |part: &Part| match part {
         Part::Text { extra, .. } => extra.is_none(),
         Part::Call(call) => call.extra.is_none(),

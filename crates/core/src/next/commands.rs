@@ -68,6 +68,7 @@ fn job(state: &State, purpose: &Purpose) -> Option<Job> {
             job(&command, if purpose.wants_stdout() { settings.command_timeout } else { timeout.or(bounded) })
         }
         Purpose::Errand => return None,
+        Purpose::Setup(command) => job(command, settings.command_timeout),
         Purpose::Check(command) => job(command, bounded),
         Purpose::Changes => {
             let base = state.task.sources.git_head.clone().unwrap_or_default();

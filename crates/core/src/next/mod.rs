@@ -17,6 +17,7 @@ const NOTIFY_GRACE: Span = Span::from_secs(1);
 
 pub fn next(state: &State, now: Timestamp) -> Step {
     chore(state, now)
+        .or_else(|| crate::history::next::tend_files(state))
         .or_else(|| wind_down(state))
         .or_else(|| commands::start_notifier(state))
         .or_else(|| if state.is_halted() { None } else { work(state, now) })
@@ -111,6 +112,9 @@ fn work(state: &State, now: Timestamp) -> Option<Step> {
     }
     if let Some(command) = &state.life.command {
         return commands::attend(state, command);
+    }
+    if let Some(step) = crate::history::next::prepare_worktree(state) {
+        return Some(step);
     }
     if turn.fate == Some(Fate::Restart) {
         return Some(restart(state, turn));

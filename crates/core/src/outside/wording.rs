@@ -19,7 +19,7 @@ pub(super) fn of_prompt(state: &State, turn: &Turn) -> Wording {
         (!entries.is_empty()).then(|| format!("[{what}]\n{text}\n[End of the record.]"))
     };
     let parts = [
-        Some(state.briefing.system.to_string()).filter(|system| !system.is_empty()),
+        Some(state.instructions().to_string()).filter(|system| !system.is_empty()),
         retell("A record of our conversation before this message:", earlier),
         Some(messages(request)),
         retell("Work on this has begun, and its effects remain. Go on from where this record ends:", work),

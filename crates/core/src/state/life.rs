@@ -43,6 +43,8 @@ pub struct Life {
     /// A command has run, so processes of it may still live.
     pub may_have_processes: bool,
 
+    pub history: crate::History,
+
     pub spent: Spent,
     /// By its descendants, as far as it knows.
     pub family_spent: Spent,

@@ -26,6 +26,7 @@ pub struct Thread {
     pub plan: Vec<PlanStep>,
     pub values: BTreeMap<String, Value>,
     pub course: Option<crate::workflow::Course>,
+    pub trail: crate::Trail,
     pub outside: crate::Outside,
 }
 

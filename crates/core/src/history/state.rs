@@ -1,0 +1,85 @@
+//! History's share of the state.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BlockKind, CheckpointPhase, Seq, SnapshotId, State, TaskId, WorktreeSpec};
+
+/// The part of history that going back never undoes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    pub origin: Option<Origin>,
+    pub worktree: Option<WorktreeSpec>,
+    /// The checkpoint that the thread has last reached or returned to.
+    pub current: Option<Seq>,
+    /// The last checkpoint in the log.
+    pub newest: Option<(Seq, Rest)>,
+    /// A resting point that becomes a checkpoint once its command has ended and its files are stored.
+    pub due: Option<Rest>,
+    /// The worktree as it was made. `None` until then.
+    pub first_files: Option<SnapshotId>,
+    pub files: FilesState,
+    /// The pause is that of a fork or rewind, so settling what waits lifts it too.
+    pub paused_by_travel: bool,
+}
+
+/// A point at which the thread can be taken up again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Rest {
+    /// It ends a turn.
+    pub is_final: bool,
+    pub phase: CheckpointPhase,
+}
+
+/// How the worktree stands to the thread's snapshot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum FilesState {
+    #[default]
+    Stored,
+    MayHaveChanged,
+    ToRestore(SnapshotId),
+}
+
+/// The part of history that a checkpoint holds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trail {
+    pub files: Option<SnapshotId>,
+    pub is_set_up: bool,
+    /// See [`Reentry::undone`](crate::Reentry::undone).
+    pub undone: Option<Arc<str>>,
+}
+
+/// The task that this one was forked from, or continues.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Origin {
+    pub task: TaskId,
+    /// `None` for `spawn --continue`.
+    pub checkpoint: Option<Seq>,
+}
+
+impl State {
+    /// The briefing, and word of undone calls: no user wrote that, so it is no user message.
+    pub(crate) fn instructions(&self) -> Arc<str> {
+        match &self.thread.trail.undone {
+            Some(undone) => format!("{}\n\n{undone}", self.briefing.system).into(),
+            None => self.briefing.system.clone(),
+        }
+    }
+
+    /// Whether the worktree lags behind the log, so that the task is not yet at rest.
+    pub fn has_files_to_tend(&self) -> bool {
+        let history = &self.life.history;
+        match history.files {
+            FilesState::Stored => false,
+            FilesState::MayHaveChanged => history.due.is_some() && self.life.block.is_none(),
+            FilesState::ToRestore(_) => !self.is_stuck(),
+        }
+    }
+
+    /// Blocked for a cause that may be git's, so that trying again would only fail again.
+    pub(super) fn is_stuck(&self) -> bool {
+        !self.life.cancelled && self.life.block.as_ref().is_some_and(|block| block.on == BlockKind::Error)
+    }
+}
