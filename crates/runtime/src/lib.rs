@@ -9,6 +9,7 @@ mod diagnostics;
 pub mod engine;
 mod error;
 mod follow;
+mod history;
 mod layout;
 mod mcp;
 mod options;
@@ -23,7 +24,9 @@ pub use basis_tasks_core::{
     Timestamp, Verdict,
     recovery::{Action, CallRecovery, Decision, Recovered, Recovery},
 };
+pub use basis_tasks_core::{Checkpoint, CheckpointPhase, Moment, MomentKind, Origin, Seq, Update};
 pub use error::{Error, ErrorKind, Result};
+pub use history::{Diff, FileChange, Merged, Transcript};
 pub use options::{BadSetting, Config, Env, Options};
 pub use roles::serve_roles;
 pub use tasks::{

@@ -128,6 +128,7 @@ impl RealHandler {
                 self.kit(state)?.mcp.list().await
             }
             Effect::Outside(effect) => self.outside(state, effect).await?,
+            Effect::Files(effect) => crate::history::perform(effect, state, self.store.clone()).await,
             other => return Err(Error::refused(format!("internal error: no handler for {other:?}"))),
         })
     }

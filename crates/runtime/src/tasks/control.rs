@@ -78,6 +78,7 @@ impl Tasks {
         if settings.is_some() || changes.refresh_env {
             self.require_person("change a task's settings or raise its budget")?;
         }
+        crate::history::keep_to_worktree(&state, settings.as_deref(), &mut env)?;
         settings.as_deref().map(|settings| self.check_sandbox(task, settings)).transpose()?;
         if changes.refresh_env {
             self.store.set_env(task, &env)?;
@@ -227,7 +228,11 @@ impl Tasks {
     }
 
     /// Waits until `is_through`, with an agent to get it there.
-    fn see_through(&self, mut follower: Follower, is_through: impl Fn(&State) -> bool) -> Result<Status> {
+    pub(crate) fn see_through(
+        &self,
+        mut follower: Follower,
+        is_through: impl Fn(&State) -> bool,
+    ) -> Result<Status> {
         const MAX_AGENTS: u32 = 10;
         let task = follower.state().task.id.clone();
         let (mut agents, mut next_start) = (0, Instant::now());

@@ -32,9 +32,19 @@ impl Tasks {
             self.cancel(task)?;
         }
         let journal = self.lock_when_free(task)?.ok_or_else(|| unfinished("is still at work"))?;
-        if status.is_some() && !force && !self.is_spent(&self.store.load(task)?.0)? {
-            return Err(unfinished("has work left"));
+        if !force {
+            let state = status.map(|_| self.store.load(task)).transpose()?.map(|(state, _)| state);
+            if state.as_ref().map(|state| self.is_spent(state)).transpose()? == Some(false) {
+                return Err(unfinished("has work left"));
+            }
+            self.require_merged(task, state.as_ref())?;
         }
+        self.erase(task, journal)
+    }
+
+    /// The worktree goes first, since only the log can find it.
+    fn erase(&self, task: &TaskId, journal: Box<dyn Journal>) -> Result<()> {
+        self.remove_worktree(task)?;
         Ok(self.store.remove(task, journal)?)
     }
 
@@ -53,10 +63,10 @@ impl Tasks {
                 let journal = if dry_run { None } else { self.lock_when_free(&status.id)? };
                 let (state, _) = self.store.load(&status.id)?;
                 let is_due = (dry_run || journal.is_some()) && is_old(state.time) && self.is_spent(&state)?;
-                journal
-                    .filter(|_| is_due)
-                    .map(|journal| self.store.remove(&status.id, journal))
-                    .transpose()?;
+                if is_due {
+                    self.require_merged(&status.id, Some(&state))?;
+                }
+                journal.filter(|_| is_due).map(|journal| self.erase(&status.id, journal)).transpose()?;
                 Ok::<_, Error>(is_due)
             };
             match attempt() {

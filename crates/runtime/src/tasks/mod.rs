@@ -20,6 +20,7 @@ pub use control::{Changes, TakenUp};
 pub use inbox::{InboxItem, MessageState};
 pub use send::Message;
 pub use spawn::{Spawn, Spawned};
+pub(crate) use spawn::{check_name, unique_seed};
 pub(crate) use status::with_places;
 pub use status::{Filter, Places, Status};
 pub use wait::{Replied, Waited};

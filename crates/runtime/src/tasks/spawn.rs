@@ -24,6 +24,12 @@ pub struct Spawn {
     pub key: Option<String>,
     /// By default the current directory.
     pub workdir: Option<PathBuf>,
+    /// Work in a git worktree and on a branch of its own, with the files snapshotted at each checkpoint.
+    pub worktree: bool,
+    /// A command that prepares the worktree, before any other work.
+    pub setup: Option<String>,
+    /// The task whose conversation this one starts with.
+    pub continues: Option<TaskId>,
     pub options: Options,
 }
 
@@ -52,11 +58,14 @@ impl Tasks {
         Config::find_max_running(&self.env)?;
         let id = self.new_id(spawn.key.as_deref())?;
         let mut env = self.env.clone();
-        let created = self.describe(&id, &spawn, &mut env)?;
+        let mut created = self.describe(&id, &spawn, &mut env)?;
+        let history = self.plan_history(&spawn, &mut created, &mut env)?;
+        self.check_sandbox(&id, &created.settings)?;
         let model = created.settings.models.first().map(|spec| (spec.provider.clone(), spec.model.clone()));
         let prompt = (!created.settings.listener).then(|| Letter::new(MessageId::prompt(), spawn.prompt));
 
         let events = std::iter::once(Event::Created(Box::new(created)))
+            .chain(history)
             .chain(prompt.map(Arc::new).map(Event::Received));
         let time = SystemClock.now();
         let records: Vec<_> =
@@ -89,7 +98,6 @@ impl Tasks {
         let workdir = spawn.workdir.as_deref().unwrap_or(".".as_ref());
         let Resolved { settings, mut briefing, mut sources, connections } =
             options::resolve(&spawn.options, workdir, &self.env, inherited, SystemClock.now())?;
-        self.check_sandbox(id, &settings)?;
         connections.save_in(saved);
         if let Some(file) = &spawn.prompt_file {
             options::note_file(&mut sources, file);
@@ -110,12 +118,12 @@ impl Tasks {
 }
 
 /// Differs between processes, and between calls in one.
-pub(super) fn unique_seed() -> String {
+pub(crate) fn unique_seed() -> String {
     use std::hash::{BuildHasher, RandomState};
     format!("{:?} {} {}", std::time::SystemTime::now(), std::process::id(), RandomState::new().hash_one(0))
 }
 
-fn check_name(name: &str) -> Result<()> {
+pub(crate) fn check_name(name: &str) -> Result<()> {
     let problem = match name {
         _ if name.trim().is_empty() => "is blank",
         _ if name.len() > 128 => "is longer than 128 bytes",

@@ -1,0 +1,132 @@
+//! A task's worktree, as its log describes it.
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use basis_tasks_core::{Event, FilesEffect, HistoryEvent, Settings, SnapshotId, State, TaskId, WorktreeSpec};
+use basis_tasks_repo::{Commit, Git, Identity, Snapshot, Worktree};
+use basis_tasks_store::Store;
+
+use crate::{Env, Error, ErrorKind, Result, Tasks};
+
+/// The folder of a data dir that holds a worktree for each task that has one.
+pub(crate) const WORKTREES: &str = "worktrees";
+
+/// What a git hook passes on. In a task's commands it would aim git at the user's own checkout.
+const CHECKOUT_VARIABLES: [&str; 5] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
+
+pub(super) fn worktree_of(task: &TaskId, spec: &WorktreeSpec, env: &Env) -> Worktree {
+    Worktree::new(&Git::new(env), &spec.repository, &spec.root, task.as_str(), author(spec))
+}
+
+fn author(spec: &WorktreeSpec) -> Identity {
+    Identity { name: spec.author_name.clone(), email: spec.author_email.clone() }
+}
+
+/// Makes git, in the task's commands, work on its worktree and commit under the recorded name.
+pub(super) fn adopt_identity(env: &mut Env, spec: &WorktreeSpec) {
+    for name in CHECKOUT_VARIABLES {
+        env.remove(OsStr::new(name));
+    }
+    env.extend(author(spec).variables().map(|(name, value)| (name.into(), value.into())));
+}
+
+/// Sees that a task with a worktree still works there with new `settings` or a new `env`.
+pub(crate) fn keep_to_worktree(state: &State, settings: Option<&Settings>, env: &mut Env) -> Result<()> {
+    let Some(spec) = &state.life.history.worktree else { return Ok(()) };
+    adopt_identity(env, spec);
+    if settings.is_some_and(|settings| !settings.workdir.starts_with(&spec.root)) {
+        let error = Error::refused(format!("the task works in its worktree, {}", spec.root.display()));
+        return Err(error.with_hint("if that is gone, `basis-tasks rewind` to a checkpoint brings it back"));
+    }
+    Ok(())
+}
+
+pub(super) fn commit_of(files: &SnapshotId) -> Result<Commit> {
+    Ok(files.0.parse()?)
+}
+
+pub(super) fn id_of(commit: &Commit) -> SnapshotId {
+    SnapshotId(commit.to_string())
+}
+
+/// Carries out an agent's effect, off its thread, since a checkout can take minutes.
+pub(crate) async fn perform(effect: FilesEffect, state: &State, store: Arc<dyn Store>) -> Event {
+    let task = state.task.id.clone();
+    let (spec, workdir) = (spec_of(state).cloned(), state.settings.workdir.clone());
+    let outcome =
+        tokio::task::spawn_blocking(move || try_perform(&effect, &task, &spec?, &workdir, &*store)).await;
+    let outcome = outcome.unwrap_or_else(|panic| Err(Error::new(ErrorKind::System, panic)));
+    let failed = |error: Error| HistoryEvent::FilesFailed {
+        cause: error.hint().map_or_else(|| error.to_string(), |hint| format!("{error}; {hint}")),
+    };
+    outcome.unwrap_or_else(failed).into()
+}
+
+fn try_perform(
+    effect: &FilesEffect,
+    task: &TaskId,
+    spec: &WorktreeSpec,
+    workdir: &Path,
+    store: &dyn Store,
+) -> Result<HistoryEvent> {
+    let worktree = worktree_of(task, spec, &store.env(task)?);
+    let event = match effect {
+        FilesEffect::Create => {
+            HistoryEvent::Snapshotted { files: id_of(&worktree.create(&spec.base.parse()?)?), left_out: None }
+        }
+        FilesEffect::Snapshot => {
+            let Snapshot { commit, left_out } = worktree.snapshot()?;
+            let left_out = left_out.map(|words| basis_tasks_core::clip(&words, 1000).into_owned());
+            return Ok(HistoryEvent::Snapshotted { files: id_of(&commit), left_out });
+        }
+        FilesEffect::Restore(files) => {
+            worktree.restore(&commit_of(files)?)?;
+            HistoryEvent::Restored
+        }
+    };
+    // Git keeps no empty folder, and the task may work in one.
+    std::fs::create_dir_all(workdir)
+        .map_err(|cause| Error::system(format!("make {}", workdir.display()), cause))?;
+    Ok(event)
+}
+
+pub(super) fn spec_of(state: &State) -> Result<&WorktreeSpec> {
+    state.life.history.worktree.as_ref().ok_or_else(|| {
+        Error::refused(format!("task {} has no worktree, so its files are not tracked", state.task.id))
+            .with_hint("`basis-tasks spawn --worktree` makes a task that has one")
+    })
+}
+
+/// `path`, which is inside `from`, at the same place inside `to`.
+pub(super) fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    to.components().chain(path.strip_prefix(from).into_iter().flat_map(Path::components)).collect()
+}
+
+impl Tasks {
+    pub(super) fn worktree_root(&self, task: &TaskId) -> PathBuf {
+        self.data_dir.join(WORKTREES).join(task.as_str())
+    }
+
+    /// Git runs in the task's own environment, whoever calls.
+    pub(super) fn worktree(&self, state: &State) -> Result<Worktree> {
+        Ok(worktree_of(&state.task.id, spec_of(state)?, &self.store.env(&state.task.id)?))
+    }
+
+    /// The task's worktree, if it has one and its first turn has made it.
+    pub(super) fn made_worktree(&self, state: &State) -> Result<Option<Worktree>> {
+        state.life.history.first_files.as_ref().map(|_| self.worktree(state)).transpose()
+    }
+}
+
+/// A new snapshot, or `None` where the folder has been deleted and there is nothing to store.
+pub(super) fn unless_missing(snapshot: basis_tasks_repo::Result<Snapshot>) -> Result<Option<Commit>> {
+    match snapshot {
+        Err(basis_tasks_repo::Error::WorktreeMissing(_)) => Ok(None),
+        snapshot => Ok(Some(snapshot?.commit)),
+    }
+}

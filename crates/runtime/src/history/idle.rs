@@ -1,0 +1,83 @@
+//! Holding a task still while a person changes it.
+
+use basis_tasks_core::{Event, FilesState, Refusal, State, TaskId, Trace};
+use basis_tasks_store::Journal;
+
+use crate::{
+    Error, Result, Status, Tasks,
+    engine::{Desk, SystemClock},
+    follow::Follower,
+    supervisor,
+};
+
+/// The lock of a task that is not working, with its state.
+pub(super) struct Idle {
+    journal: Box<dyn Journal>,
+    pub state: State,
+}
+
+impl Idle {
+    pub fn refuse_if_cancelled(self) -> Result<Self> {
+        if !self.state.life.cancelled {
+            return Ok(self);
+        }
+        Err(Error::from(Refusal::Cancelled)
+            .with_hint("`basis-tasks fork` goes on from any of its checkpoints"))
+    }
+
+    /// Appends the events durably, and lets go of the task.
+    pub fn record(mut self, events: Vec<Event>) -> Result<()> {
+        let mut desk = Desk::for_clerk(&mut *self.journal, &SystemClock)?;
+        for event in events {
+            desk.record(event)?;
+        }
+        desk.write_replies()?;
+        Ok(desk.sync()?)
+    }
+}
+
+impl Tasks {
+    /// Refuses a task that is working. It writes nothing, unless it must first finish an earlier rewind.
+    pub(super) fn hold_idle(&self, task: &TaskId) -> Result<Idle> {
+        let working = |what: &str| {
+            Error::refused(format!("task {task} is working ({what})")).with_hint(format!(
+                "`basis-tasks pause {task}` stops it, and `basis-tasks wait {task}` lets it finish"
+            ))
+        };
+        if matches!(self.store.load(task)?.0.life.history.files, FilesState::ToRestore(_)) {
+            self.await_files(task)?;
+        }
+        let standing = self.status(task)?.state;
+        if standing.is_working() {
+            return Err(working(standing.name()));
+        }
+        let mut journal = self.lock_when_free(task)?.ok_or_else(|| working("an agent holds it"))?;
+        // The supervisor then watches the lock, and goes on even if this process dies.
+        supervisor::nudge(&self.data_dir, task);
+        let state = journal.load()?;
+        let standing = state.standing(false, state.time);
+        if standing.is_working() {
+            return Err(working(standing.name()));
+        }
+        if self.command_trace(&state)? == Some(Trace::KeeperAlive) {
+            let error = Error::refused(format!("task {task} is working (its command still runs)"));
+            return Err(error.with_hint(format!("`basis-tasks pause --now {task}` ends the command")));
+        }
+        Ok(Idle { journal, state })
+    }
+
+    fn command_trace(&self, state: &State) -> Result<Option<Trace>> {
+        let calls = self.store.paths(&state.task.id).calls;
+        let trace =
+            state.life.command.as_ref().map(|command| basis_tasks_tools::trace(&calls, command.folder));
+        trace.transpose().map_err(|cause| Error::system("look at the command's folder", cause))
+    }
+
+    /// Returns when the files are those of the checkpoint that the task has returned to, or it has blocked on that.
+    pub(super) fn await_files(&self, task: &TaskId) -> Result<Status> {
+        let follower = Follower::from_now(&self.store, task)?;
+        self.see_through(follower, |state| {
+            !state.has_files_to_tend() && !state.life.family.is_stopping() && state.has_told_parent()
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! Looking at a task's past. Nothing here writes to a log or starts anything.
+
+use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
+
+use basis_tasks_core::{
+    CallId, Checkpoint, Entry, FilesState, Moment, Record, Seq, TaskId, TaskReport, Timeline,
+};
+use basis_tasks_repo::ChangeKind;
+use basis_tasks_store::Position;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    files::{commit_of, unless_missing},
+    travel::{files_at, not_made_yet},
+};
+use crate::{
+    Error, Result, Tasks,
+    engine::{Clock, SystemClock},
+};
+
+/// A task and all that led up to one point of it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Transcript {
+    pub task: TaskReport,
+    pub values: BTreeMap<String, Value>,
+    /// What a model would be sent next.
+    pub conversation: Vec<Arc<Entry>>,
+    /// What happened, oldest first, with what rewinds have undone.
+    pub timeline: Vec<Moment>,
+    pub checkpoints: Vec<Checkpoint>,
+}
+
+/// What differs between the files at two points.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diff {
+    pub files: Vec<FileChange>,
+    /// A unified diff. Bytes that are not UTF-8 are replaced.
+    pub patch: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct FileChange {
+    /// From the top of the worktree.
+    pub path: String,
+    /// `added`, `modified` or `deleted`.
+    pub change: &'static str,
+}
+
+impl FileChange {
+    pub(super) fn all(changes: Vec<basis_tasks_repo::Change>) -> Vec<Self> {
+        let word = |kind| match kind {
+            ChangeKind::Added => "added",
+            ChangeKind::Modified => "modified",
+            ChangeKind::Deleted => "deleted",
+        };
+        changes.iter().map(|it| Self { path: it.path.display().to_string(), change: word(it.kind) }).collect()
+    }
+}
+
+impl Tasks {
+    /// Oldest first, with those that a rewind has undone and the forks made at each.
+    pub fn checkpoints(&self, task: &TaskId) -> Result<Vec<Checkpoint>> {
+        let mut checkpoints = Timeline::of(&self.records(task)?)?.checkpoints().to_vec();
+        for id in self.store.ids()? {
+            // Another task's damage is no reason to fail.
+            let origin = self.store.load(&id).ok().and_then(|(state, _)| state.life.history.origin);
+            let at = origin.filter(|origin| origin.task == *task).and_then(|origin| origin.checkpoint);
+            if let Some(checkpoint) = at.and_then(|at| checkpoints.iter_mut().find(|it| it.id == at)) {
+                checkpoint.forks.push(id);
+            }
+        }
+        Ok(checkpoints)
+    }
+
+    /// The task as of checkpoint `at`, or as it is now.
+    pub fn transcript(&self, task: &TaskId, at: Option<Seq>) -> Result<Transcript> {
+        let records = self.records(task)?;
+        let whole = Timeline::of(&records)?;
+        let (report, timeline) = match at {
+            None => (self.status(task)?.report, whole),
+            Some(at) => {
+                let then = whole.until(at)?;
+                (TaskReport::of(then.state(), true, SystemClock.now()), then)
+            }
+        };
+        let thread = &timeline.state().thread;
+        Ok(Transcript {
+            task: report,
+            values: thread.values.clone(),
+            conversation: thread.conversation.clone(),
+            timeline: timeline.story(),
+            checkpoints: timeline.checkpoints().to_vec(),
+        })
+    }
+
+    /// What has changed in the worktree: by default from its start to the files as they are now.
+    pub fn diff(&self, task: &TaskId, from: Option<Seq>, to: Option<Seq>) -> Result<Diff> {
+        let records = self.records(task)?;
+        let timeline = Timeline::of(&records)?;
+        let state = timeline.state();
+        let worktree = self.worktree(state)?;
+        let first = state.life.history.first_files.as_ref().ok_or_else(not_made_yet)?;
+        let from = commit_of(from.map_or(Ok(first), |id| files_at(&timeline, id))?)?;
+        let last_stored = || commit_of(state.thread.trail.files.as_ref().unwrap_or(first));
+        let to = match to {
+            Some(id) => commit_of(files_at(&timeline, id)?)?,
+            None if matches!(state.life.history.files, FilesState::ToRestore(_)) => last_stored()?,
+            None => unless_missing(worktree.snapshot())?.map_or_else(last_stored, Ok)?,
+        };
+        let patch = String::from_utf8_lossy(&worktree.patch(&from, &to)?).into_owned();
+        Ok(Diff { files: FileChange::all(worktree.changes(&from, &to)?), patch })
+    }
+
+    /// The call with this id of ours, or else the open call to which the model gave this id.
+    pub fn find_call(&self, task: &TaskId, call: &str) -> Result<CallId> {
+        let (state, _) = self.store.load(task)?;
+        let by_models_id = || {
+            let calls = state.thread.calls()?;
+            let index = calls.list.iter().position(|made| made.id == call && !call.is_empty())?;
+            Some(CallId { reply: calls.reply, index })
+        };
+        call.parse().or_else(|bad| {
+            let hint = format!("`basis-tasks show {task}` gives the ids of its calls");
+            by_models_id().ok_or_else(|| Error::refused(bad).with_hint(hint))
+        })
+    }
+
+    pub(super) fn records(&self, task: &TaskId) -> Result<Vec<Record>> {
+        let mut records = Vec::new();
+        self.store.read(task, Position::START, &mut |record| {
+            records.push(record);
+            ControlFlow::Continue(())
+        })?;
+        Ok(records)
+    }
+}

@@ -1,0 +1,38 @@
+//! Checkpoints, worktrees, forks and rewinds.
+//!
+//! A verb writes its record first, and an agent then brings the files in line. So the record is the one
+//! step at which the old state becomes the new, and a crash on either side of it loses nothing.
+
+mod files;
+mod idle;
+mod look;
+mod merge;
+mod spawn;
+mod travel;
+
+pub(crate) use files::{WORKTREES, keep_to_worktree, perform};
+pub use look::{Diff, FileChange, Transcript};
+pub use merge::Merged;
+
+use crate::{Error, ErrorKind};
+
+impl From<basis_tasks_core::HistoryRefusal> for Error {
+    fn from(refusal: basis_tasks_core::HistoryRefusal) -> Self {
+        Self::refused(refusal)
+    }
+}
+
+impl From<basis_tasks_core::ReplayError> for Error {
+    fn from(error: basis_tasks_core::ReplayError) -> Self {
+        Self::new(ErrorKind::Damaged, error)
+    }
+}
+
+impl From<basis_tasks_repo::Error> for Error {
+    fn from(error: basis_tasks_repo::Error) -> Self {
+        use basis_tasks_repo::Error::{Failed, Io};
+        let kind =
+            if matches!(error, Failed { .. } | Io { .. }) { ErrorKind::System } else { ErrorKind::Refused };
+        Self::new(kind, &error).with_hint(error.hint())
+    }
+}

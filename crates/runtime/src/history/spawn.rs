@@ -1,0 +1,82 @@
+//! What `--worktree` and `--continue` add to a new task.
+
+use basis_tasks_core::{Agent, Created, Event, HistoryEvent, TaskId, WorktreeSpec};
+use basis_tasks_repo::{Checkout, Git};
+
+use super::files::{adopt_identity, moved, worktree_of};
+use crate::{Env, Error, Result, Spawn, Tasks};
+
+impl Tasks {
+    /// The records that follow the first. It changes nothing on disk: the task's first turn makes the worktree.
+    pub(crate) fn plan_history(
+        &self,
+        spawn: &Spawn,
+        created: &mut Created,
+        env: &mut Env,
+    ) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
+        match (spawn.worktree, &spawn.setup) {
+            (true, setup) => events.push(self.plan_worktree(setup.clone(), created, env)?),
+            (false, Some(_)) => return Err(Error::refused("--setup prepares a worktree; add --worktree")),
+            (false, None) => {}
+        }
+        if let Some(earlier) = &spawn.continues {
+            events.push(self.plan_continuation(earlier, created)?);
+        }
+        Ok(events)
+    }
+
+    /// Moves the new task's working directory into a worktree of its own.
+    pub(crate) fn plan_worktree(
+        &self,
+        setup: Option<String>,
+        created: &mut Created,
+        env: &mut Env,
+    ) -> Result<Event> {
+        if setup.as_ref().is_some_and(|command| command.trim().is_empty()) {
+            return Err(Error::refused("the setup command is blank; give one, or leave --setup out"));
+        }
+        let workdir = &created.settings.workdir;
+        let workdir =
+            workdir.canonicalize().map_err(|cause| Error::system("find the working directory", cause))?;
+        let checkout = Checkout::find(&Git::new(&*env), &workdir)?;
+        let (base, author) = (checkout.head()?, checkout.identity()?);
+        let mut spec = WorktreeSpec {
+            repository: checkout.repository().to_owned(),
+            checkout: checkout.root().to_owned(),
+            root: self.worktree_root(&created.id),
+            branch: String::new(),
+            base: base.to_string(),
+            author_name: author.name,
+            author_email: author.email,
+            setup,
+        };
+        if [&spec.repository, &spec.checkout, &spec.root].iter().any(|path| path.to_str().is_none()) {
+            return Err(Error::refused("a worktree needs a repository and a data dir whose paths are UTF-8"));
+        }
+        spec.branch = worktree_of(&created.id, &spec, env).branch();
+        created.settings.workdir = moved(&workdir, &spec.checkout, &spec.root);
+        adopt_identity(env, &spec);
+        Ok(HistoryEvent::WorktreePlanned(Box::new(spec)).into())
+    }
+
+    fn plan_continuation(&self, earlier: &TaskId, created: &Created) -> Result<Event> {
+        let settings = &created.settings;
+        if settings.listener || settings.agent == Agent::Shell {
+            let who = if settings.listener { "a listener" } else { "the shell agent" };
+            return Err(Error::refused(format!("{who} keeps no conversation, so it cannot continue one")));
+        }
+        let (state, _) = self.store.load(earlier)?;
+        if state.flow().is_some() {
+            return Err(Error::refused(format!("task {earlier} is a workflow, which has no conversation"))
+                .with_hint("continue one of its steps, whose ids `status` shows"));
+        }
+        Ok(state.continuation())
+    }
+
+    /// Whether the checkout that the task was spawned in has changes which its worktree does not get.
+    pub fn leaves_changes_behind(&self, task: &TaskId) -> Result<bool> {
+        let Some(spec) = self.store.load(task)?.0.life.history.worktree else { return Ok(false) };
+        Ok(!Checkout::find(&Git::new(&self.env), &spec.checkout)?.uncommitted()?.is_empty())
+    }
+}
