@@ -21,7 +21,8 @@ fn a_moved_working_directory_blocks_before_a_command_and_can_be_named_again() {
 #[test]
 fn cancel_ends_the_daemons_of_earlier_turns() {
     let machine = Machine::new();
-    let daemon = "setsid sh -c 'trap \"\" TERM; echo $$ > pid.tmp; mv pid.tmp pid; exec sleep 600' >/dev/null 2>&1 &";
+    let daemon =
+        "setsid sh -c 'trap \"\" TERM; echo $$ > pid.tmp; mv pid.tmp pid; exec sleep 600' >/dev/null 2>&1 &";
     machine.model.script([Reply::shell(daemon), Reply::text("started")]);
     let task = machine.idle_task();
     until("the daemon runs", || machine.has("pid"));
@@ -38,12 +39,15 @@ fn cancel_ends_the_daemons_of_earlier_turns() {
 fn a_key_printed_in_pieces_is_masked_everywhere() {
     let machine = Machine::new();
     let (head, tail) = API_KEY.split_at(11);
-    machine.model.script([Reply::shell(format!("env; printf {head}; sleep 0.1; echo {tail}")), Reply::text("shown")]);
+    machine
+        .model
+        .script([Reply::shell(format!("env; printf {head}; sleep 0.1; echo {tail}")), Reply::text("shown")]);
 
     machine.idle_task();
 
     assert!(!machine.model.last_request().body.to_string().contains(API_KEY));
-    let holders: Vec<_> = machine.data_files().into_iter().filter(|file| machine.read(file).contains(API_KEY)).collect();
+    let holders: Vec<_> =
+        machine.data_files().into_iter().filter(|file| machine.read(file).contains(API_KEY)).collect();
     assert!(holders.len() == 1 && holders[0].ends_with("env"), "{holders:?}");
 }
 
@@ -56,6 +60,8 @@ fn a_flood_is_cut_for_the_model_and_on_disk() {
 
     let request = machine.model.last_request();
     let result = request.results()[0];
-    assert!(result.starts_with("head") && result.ends_with("tail\n[exit status 0]") && result.len() <= 32 << 10);
+    assert!(
+        result.starts_with("head") && result.ends_with("tail\n[exit status 0]") && result.len() <= 32 << 10
+    );
     assert!(machine.data_files().iter().all(|file| file.metadata().unwrap().len() <= 16 << 20));
 }

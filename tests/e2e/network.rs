@@ -30,10 +30,10 @@ fn a_turn_with_calls_passes_through_a_connect_proxy() {
     trust(&mut machine);
     let proxy = Proxy::to(&machine.model);
     machine.set_env("HTTPS_PROXY", proxy.url());
-    machine.set_env("BASIS_TASKS_BASE_URL", format!("https://{}", Model::NAME));
+    machine.set_env("BASIS_TASKS_BASE_URL", "https://model.test");
 
     assert_eq!(machine.spawn("hello").wait(), "over TLS");
-    assert_eq!(proxy.tunnels(), [format!("{}:443", Model::NAME)]);
+    assert_eq!(proxy.tunnels(), ["model.test:443"]);
 }
 
 #[test]

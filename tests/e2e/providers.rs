@@ -15,7 +15,12 @@ on_every_protocol!(
 fn passing_faults_are_retried_and_leave_no_trace(protocol: Protocol) {
     let machine = Machine::speaking(protocol);
     let half = || Reply::text("half of it");
-    machine.model.script([half().ends_midway(), half().stalls_midway(), half().overloaded_midway(), Reply::text("whole")]);
+    machine.model.script([
+        half().ends_midway(),
+        half().stalls_midway(),
+        half().overloaded_midway(),
+        Reply::text("whole"),
+    ]);
 
     assert_eq!(machine.spawn_with("hello", &["--stream-timeout", "1s"]).wait(), "whole");
     assert_eq!(machine.model.last_request().messages, [Message::User("hello".into())]);
@@ -45,7 +50,11 @@ fn a_call_cut_off_by_the_token_limit_never_runs(protocol: Protocol) {
 
 fn a_spent_quota_moves_to_the_fallback_without_the_first_models_reasoning(protocol: Protocol) {
     let machine = Machine::speaking(protocol);
-    machine.model.script([Reply::shell("true").thinking("private"), Reply::out_of_quota(), Reply::text("by the second")]);
+    machine.model.script([
+        Reply::shell("true").thinking("private"),
+        Reply::out_of_quota(),
+        Reply::text("by the second"),
+    ]);
     let task = machine.spawn_with("hello", &["--fallback-model", "second"]);
 
     assert_eq!(task.wait(), "by the second");
@@ -68,7 +77,9 @@ fn retry_after_is_kept_across_a_crash() {
     let machine = Machine::new();
     machine.model.script([Reply::rate_limited("3")]);
     let task = machine.spawn("hello");
-    until("the wait is logged", || task.status()["retry_at"].is_string() || machine.model.request_count() > 1);
+    until("the wait is logged", || {
+        task.status()["retry_at"].is_string() || machine.model.request_count() > 1
+    });
 
     machine.kill_everything();
 
@@ -79,8 +90,8 @@ fn retry_after_is_kept_across_a_crash() {
 
 #[test]
 fn a_server_that_was_never_reached_blocks_and_resume_can_name_another() {
-    let (machine, closed) = (Machine::new(), ClosedPort::new());
-    let task = machine.spawn_with("hello", &["--base-url", &closed.url()]);
+    let (machine, closed) = (Machine::new(), ClosedPort::reserve());
+    let task = machine.spawn_with("hello", &["--base-url", &format!("http://{}", closed.address())]);
 
     assert!(task.verb("wait").fails(3).contains("tried 3 times"));
     task.verb("resume").args(&["--base-url", &machine.model.url()]).ok();
@@ -114,7 +125,9 @@ fn the_number_of_retries_can_be_bounded() {
 #[test]
 fn a_turn_blocks_at_its_cap_and_leaves_a_trace() {
     let machine = Machine::new();
-    machine.model.script((0..4).map(|round| Reply::shell(format!("echo round {round}"))).chain([Reply::text("over")]));
+    machine
+        .model
+        .script((0..4).map(|round| Reply::shell(format!("echo round {round}"))).chain([Reply::text("over")]));
     let task = machine.spawn_with("hello", &["--max-turn-replies", "3"]);
 
     assert!(task.verb("wait").fails(3).contains("cap of 3"));

@@ -22,7 +22,10 @@ fn a_prompt_cut_off_mid_stream_is_asked_again(protocol: Protocol) {
     assert_eq!(machine.model.last_request().messages, [Message::User("the job".into())]);
     assert_eq!(task.recoveries(), ["rerun_prompt"]);
     let run = &task.status()["run"];
-    assert!(run["resume_count"] == 1 && run["parent_id"].is_number() && run["id"] != run["parent_id"], "{run}");
+    assert!(
+        run["resume_count"] == 1 && run["parent_id"].is_number() && run["id"] != run["parent_id"],
+        "{run}"
+    );
 }
 
 fn a_running_command_is_adopted(protocol: Protocol) {
@@ -60,7 +63,11 @@ fn a_message_cut_off_mid_stream_returns_to_the_head_of_the_queue(protocol: Proto
 
 fn signed_reasoning_and_the_whole_prefix_survive_a_crash(protocol: Protocol) {
     let machine = Machine::speaking(protocol);
-    machine.model.script([Reply::shell("true").thinking("let me see"), Reply::silence(), Reply::text("seen")]);
+    machine.model.script([
+        Reply::shell("true").thinking("let me see"),
+        Reply::silence(),
+        Reply::text("seen"),
+    ]);
     let task = machine.spawn("Think");
     let before = machine.model.until_request(2);
 
@@ -122,7 +129,11 @@ fn a_command_that_ended_unwatched_is_collected_and_later_calls_run() {
 fn a_command_that_was_sent_to_a_keeper_but_never_began_is_run_once() {
     let machine = Machine::new();
     let (first, gate) = (machine.held_command("first"), Gate::new());
-    machine.model.script([Reply::shell(first.text()), Reply::shell("echo x >> runs").after(&gate), Reply::text("ran")]);
+    machine.model.script([
+        Reply::shell(first.text()),
+        Reply::shell("echo x >> runs").after(&gate),
+        Reply::text("ran"),
+    ]);
     let task = machine.spawn("Run both");
     first.until_started();
     let keeper = first.keeper();
@@ -130,7 +141,9 @@ fn a_command_that_was_sent_to_a_keeper_but_never_began_is_run_once() {
     machine.model.until_request(2);
     process::signal(keeper, process::Signal::STOP);
     gate.open();
-    until("the second command is logged", || machine.read(task.path("log")).matches("command_started").count() == 2);
+    until("the second command is logged", || {
+        machine.read(task.path("log")).matches("command_started").count() == 2
+    });
 
     task.crash();
 
@@ -163,7 +176,9 @@ fn a_command_that_died_with_its_keeper_is_unknown() {
     machine.model.script([Reply::shell(command.text()), Reply::text("I will check")]);
     let task = machine.spawn("Deploy");
     command.until_started();
-    until("the output is kept", || machine.data_files().iter().any(|file| machine.read(file).contains("deploy began")));
+    until("the output is kept", || {
+        machine.data_files().iter().any(|file| machine.read(file).contains("deploy began"))
+    });
 
     machine.kill_everything();
     command.release();

@@ -43,7 +43,9 @@ fn a_crash_loop_blocks_and_resume_lifts_it() {
 #[test]
 fn deaths_with_progress_between_them_are_no_crash_loop() {
     let machine = Machine::new();
-    machine.model.script((0..12).flat_map(|_| [Reply::shell("true"), Reply::silence()]).chain([Reply::text("at last")]));
+    machine.model.script(
+        (0..12).flat_map(|_| [Reply::shell("true"), Reply::silence()]).chain([Reply::text("at last")]),
+    );
     let task = machine.spawn("hello");
 
     for death in 1..=12 {
@@ -67,7 +69,8 @@ fn tasks_past_the_limit_wait_their_turn_in_order() {
     gate.open();
 
     tasks[2].wait();
-    let order: Vec<_> = machine.model.requests().iter().map(|request| request.last_user().to_owned()).collect();
+    let order: Vec<_> =
+        machine.model.requests().iter().map(|request| request.last_user().to_owned()).collect();
     assert_eq!(order, ["a", "b", "c"]);
 }
 
@@ -125,7 +128,11 @@ fn inboxes_are_polled_where_they_are_not_watched() {
 
     assert_eq!(task.reply("note.md"), "echo: polled");
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", task.supervisor())).unwrap().flatten();
-    assert!(!descriptors.flat_map(|fd| std::fs::read_link(fd.path())).any(|to| to.to_string_lossy().contains("inotify")));
+    assert!(
+        !descriptors
+            .flat_map(|fd| std::fs::read_link(fd.path()))
+            .any(|to| to.to_string_lossy().contains("inotify"))
+    );
 }
 
 #[test]

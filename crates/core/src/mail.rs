@@ -134,3 +134,26 @@ pub fn free_id<E>(
     }
     Ok(wanted.numbered(free))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::BTreeSet, convert::Infallible};
+
+    use super::*;
+
+    #[test]
+    fn a_name_used_again_and_again_counts_up_with_few_lookups() {
+        let (name, mut taken) = (MessageId::from_stem("daily"), BTreeSet::new());
+        for number in 1..=5000 {
+            let mut lookups = 0;
+            let Ok(id) = free_id(&name, |id| {
+                lookups += 1;
+                Ok::<_, Infallible>(taken.contains(id))
+            });
+
+            assert_eq!(id, if number == 1 { name.clone() } else { name.numbered(number) });
+            assert!(lookups <= 32);
+            taken.insert(id);
+        }
+    }
+}

@@ -16,7 +16,7 @@ pub(super) fn identity() -> (Arc<ServerConfig>, String) {
     let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
 
     let key = KeyPair::generate().unwrap();
-    let params = CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap();
+    let params = CertificateParams::new(["localhost", "127.0.0.1", "model.test"].map(String::from)).unwrap();
     let certificate = params.signed_by(&key, &authority).unwrap();
 
     #[allow(deprecated, reason = "it lacks post-quantum key exchange, which a test server can do without")]

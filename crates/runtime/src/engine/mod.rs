@@ -4,6 +4,8 @@
 //! simulator run it unchanged.
 
 mod desk;
+#[cfg(test)]
+mod tests;
 mod trail;
 mod world;
 

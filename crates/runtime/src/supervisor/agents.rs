@@ -135,9 +135,9 @@ impl Agents {
         if let Err(error) = self.try_weigh(id, has_died) {
             self.waiting.leave(id);
             match error.kind() {
-                crate::ErrorKind::NotFound => drop(self.deaths.remove(id)),
+                crate::ErrorKind::NotFound => _ = self.deaths.remove(id),
                 crate::ErrorKind::System => {
-                    drop(self.delayed.insert(id.clone(), Instant::now() + AFTER_FAILURE * 10))
+                    _ = self.delayed.insert(id.clone(), Instant::now() + AFTER_FAILURE * 10)
                 }
                 _ => {}
             }
@@ -197,7 +197,7 @@ impl Agents {
                 self.store.post(id, &Mail::Control(Control::Block(Block::new(BlockKind::Crash, reason))));
             match posted.and_then(|_| clerk::take_mail(&*self.store, id, || ())) {
                 // At once, since there may be someone to notify.
-                Ok(_) => drop(self.delayed.insert(id.clone(), Instant::now())),
+                Ok(_) => _ = self.delayed.insert(id.clone(), Instant::now()),
                 Err(error) => drop(self.store.mark_storage_block(id, &error.to_string())),
             }
         }
