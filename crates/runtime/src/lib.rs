@@ -9,8 +9,10 @@ mod diagnostics;
 pub mod engine;
 mod error;
 mod follow;
+mod happening;
 mod history;
 mod layout;
+mod live;
 mod mcp;
 mod options;
 mod outside;
@@ -20,16 +22,18 @@ mod supervisor;
 mod tasks;
 
 pub use basis_tasks_core::{
-    BlockKind, CallId, MessageId, Outcome, Pending, Progress, Span, Spent, TaskId, TaskReport, TaskState,
-    Timestamp, Verdict,
+    BlockKind, CallId, MessageId, Outcome, Pending, PlanStep, Progress, Remedy, Span, Spent, StepStatus,
+    Subject, TaskId, TaskReport, TaskState, Timestamp, Usage, Verdict,
     recovery::{Action, CallRecovery, Decision, Recovered, Recovery},
 };
 pub use basis_tasks_core::{Checkpoint, CheckpointPhase, Moment, MomentKind, Origin, Seq, Update};
 pub use error::{Error, ErrorKind, Result};
+pub use happening::{Call, Happening, What};
 pub use history::{Diff, FileChange, Merged, Transcript};
+pub use live::{Feed, News};
 pub use options::{BadSetting, Config, Env, Options};
 pub use roles::serve_roles;
 pub use tasks::{
-    Changes, Filter, InboxItem, Message, MessageState, Places, Replied, Spawn, Spawned, Status, TakenUp,
-    Tasks, Waited,
+    Board, Changes, Filter, InboxItem, Message, MessageState, Places, Replied, Spawn, Spawned, Status,
+    TakenUp, Tasks, Waited,
 };

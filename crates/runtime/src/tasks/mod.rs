@@ -1,5 +1,6 @@
 //! The tasks of one data dir, and all that can be done with them.
 
+mod board;
 mod control;
 mod housekeeping;
 mod inbox;
@@ -16,6 +17,7 @@ use std::{
 
 use basis_tasks_core::TaskId;
 use basis_tasks_store::{FileStore, Store};
+pub use board::Board;
 pub use control::{Changes, TakenUp};
 pub use inbox::{InboxItem, MessageState};
 pub use send::Message;

@@ -114,7 +114,7 @@ impl Tasks {
     }
 
     /// Mail is looked for first: what moves into the log meanwhile is then seen there.
-    fn look(&self, id: &TaskId, supervisor_pid: Option<u32>) -> Result<(Status, State)> {
+    pub(super) fn look(&self, id: &TaskId, supervisor_pid: Option<u32>) -> Result<(Status, State)> {
         let has_mail = self.store.has_mail(id)?;
         let (mut state, position) = self.store.load(id)?;
         let is_open = |state: &State| state.life.run.as_ref().is_some_and(|run| run.is_open);
@@ -165,7 +165,7 @@ impl Tasks {
         })
     }
 
-    fn damaged(&self, id: TaskId, error: &Error, supervisor_pid: Option<u32>) -> Status {
+    pub(super) fn damaged(&self, id: TaskId, error: &Error, supervisor_pid: Option<u32>) -> Status {
         let paths = self.store.paths(&id);
         let time = paths.folder.metadata().and_then(|folder| folder.modified()).map(Timestamp::from);
         let report = TaskReport::damaged(id, error.to_string(), time.unwrap_or_default());

@@ -1,0 +1,168 @@
+//! What a viewer is shown of a log. Unlike a record, each happening can be understood alone.
+
+mod family;
+mod outside;
+mod project;
+
+use std::{path::PathBuf, sync::Arc};
+
+use basis_tasks_core::{
+    BlockKind, CallId, MessageId, Outcome, Pending, PlanStep, Remedy, Seq, Span, Subject, TaskId, Timestamp,
+    Usage, Verdict, recovery::Recovery,
+};
+pub(crate) use project::Narrator;
+use serde::Serialize;
+use serde_json::Value;
+
+/// One thing that happened to a task. `logs --json` prints one a line.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Happening {
+    /// The record that tells of it. One record may tell of several.
+    pub seq: Seq,
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub what: What,
+}
+
+/// The kinds of [`Happening`].
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum What {
+    Created {
+        title: String,
+        model: Option<String>,
+        workdir: PathBuf,
+    },
+    AgentStarted {
+        pid: u32,
+    },
+    /// An agent died at work.
+    AgentCrashed {
+        pid: u32,
+    },
+    Recovered {
+        #[serde(flatten)]
+        recovery: Recovery,
+        /// If not, the turn had been paused, blocked or shut down.
+        after_crash: bool,
+    },
+
+    /// A message was accepted, and has to wait for its turn.
+    Queued {
+        message: MessageId,
+        text: Arc<str>,
+    },
+    /// The prompt or a message entered the conversation.
+    Message {
+        message: MessageId,
+        text: Arc<str>,
+        /// It joined a running turn.
+        steered: bool,
+    },
+    /// A message got its outcome.
+    Ended {
+        message: MessageId,
+        outcome: Outcome,
+    },
+
+    /// A whole reply of the model. Its text is empty if it only makes calls.
+    Reply {
+        text: String,
+        usage: Usage,
+    },
+    Retry {
+        delay_ms: Span,
+        cause: String,
+    },
+    ModelSwitched {
+        model: String,
+        cause: String,
+    },
+    Compacted {
+        summary: String,
+    },
+
+    /// A call that may take a while began. Quick ones are told only by their end.
+    CallStarted {
+        call: Call,
+    },
+    /// A call ended, or was refused.
+    Call {
+        #[serde(flatten)]
+        call: Call,
+        success: bool,
+        duration_ms: Span,
+        output: String,
+        /// How a command ended, such as `exit status 1`.
+        ending: Option<String>,
+    },
+    Plan {
+        steps: Vec<PlanStep>,
+    },
+
+    /// A child task was started.
+    Child {
+        task: TaskId,
+    },
+    /// A workflow's step began, as this task.
+    StepStarted {
+        step: String,
+        task: TaskId,
+    },
+    Step {
+        step: String,
+        success: bool,
+        output: String,
+    },
+
+    CheckStarted {
+        command: String,
+    },
+    Check {
+        command: String,
+        success: bool,
+        duration_ms: Span,
+        output: String,
+        ending: Option<String>,
+    },
+    Validated {
+        subject: Subject,
+        #[serde(flatten)]
+        verdict: Verdict,
+    },
+    Remedied {
+        remedy: Remedy,
+    },
+
+    Paused {
+        now: bool,
+    },
+    Resumed,
+    Blocked {
+        on: BlockKind,
+        reason: String,
+        /// The call that waits for an approval or an answer.
+        pending: Option<Box<Pending>>,
+    },
+    Approved {
+        call: CallId,
+    },
+    Cancelled,
+
+    /// Anything else worth a line, as a sentence.
+    Note {
+        text: String,
+    },
+}
+
+/// A call of a tool.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Call {
+    pub id: CallId,
+    pub tool: String,
+    /// As the tool reads them, or the raw text if they are no JSON object.
+    pub args: Value,
+}

@@ -1,0 +1,260 @@
+//! A viewer's feed: what has happened, then what happens, with replies and output as they come.
+
+use std::{
+    fs::File,
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::fs::FileExt,
+    },
+    path::Path,
+    time::Duration,
+};
+
+use basis_tasks_core::{Event, Purpose, Record, Seq, State, TaskId, family::Holdup};
+use basis_tasks_store::{Audience, Bell, Paths};
+
+use crate::{Happening, Result, Status, Tasks, follow::Follower, happening::Narrator, supervisor::presence};
+
+/// The most that one look takes from a growing file. Of a command's output, the newest is what counts.
+const MOST_AT_ONCE: u64 = 256 << 10;
+
+/// One item of a [`Feed`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum News {
+    Happened(Box<Happening>),
+    /// More of the reply that is streaming in. The [`Reply`](crate::What::Reply) then has all of it.
+    Text(String),
+    /// The text so far will never be part of a reply.
+    TextDropped,
+    /// More of the running command's output. Once there has been any, the rest comes before its end is told.
+    Output(String),
+    /// Output came faster than it is worth showing.
+    OutputSkipped {
+        bytes: u64,
+    },
+}
+
+/// Follows one task from its beginning. Reading changes nothing and starts nothing.
+pub struct Feed {
+    tasks: Tasks,
+    follower: Follower,
+    narrator: Narrator,
+    tails: Tails,
+    bell: Option<Bell>,
+    has_begun: bool,
+}
+
+impl Tasks {
+    pub fn feed(&self, task: &TaskId) -> Result<Feed> {
+        let follower = Follower::from_start(&self.store, task)?;
+        let tails = Tails { paths: self.store.paths(task), reply: None, output: None, fresh_from: 0 };
+        Ok(Feed {
+            tasks: self.clone(),
+            follower,
+            narrator: Narrator::default(),
+            tails,
+            bell: None,
+            has_begun: false,
+        })
+    }
+
+    /// The task whose call holds this one up: itself, or a descendant.
+    pub fn blocker(&self, task: &TaskId) -> Result<TaskId> {
+        let mut line = vec![task.clone()];
+        while let Some(last) = line.last()
+            && let Some(by) = self.store.load(last)?.0.life.block.and_then(|block| block.by)
+            && let Holdup::Child { task: child, .. } = *by
+            && !line.contains(&child)
+        {
+            line.push(child);
+        }
+        Ok(line.pop().unwrap_or_else(|| task.clone()))
+    }
+}
+
+impl Feed {
+    /// Shows `visit` all that is new. It does not wait.
+    pub fn read(&mut self, mut visit: impl FnMut(News)) -> Result<()> {
+        let Self { follower, narrator, tails, bell, has_begun, .. } = self;
+        bell.as_ref().map(Bell::drain);
+        if !std::mem::replace(has_begun, true) {
+            visit(News::Happened(Happening::creation(follower.state()).into()));
+        }
+        follower.catch_up(|before, record| {
+            tails.settle(record, &mut visit);
+            narrator.tell(before, record).for_each(|happening| visit(News::Happened(happening.into())));
+        })?;
+        tails.look(follower.state(), &mut visit);
+        Ok(())
+    }
+
+    /// As of the last [`read`](Self::read).
+    pub fn status(&self) -> Result<Status> {
+        let (tasks, state) = (&self.tasks, self.follower.state());
+        let has_mail = !state.has_work() && tasks.store.has_mail(&state.task.id)?;
+        tasks.status_of(state, has_mail, tasks.agent_pid(state)?, presence(&tasks.data_dir).pid())
+    }
+
+    /// Becomes readable when the log grows, until the next [`read`](Self::read).
+    ///
+    /// Streamed text and output ring no bell, so look again soon while the task works.
+    pub fn bell(&mut self) -> Option<BorrowedFd<'_>> {
+        if self.bell.is_none() {
+            self.bell = self.tasks.store.listen(&self.follower.state().task.id, Audience::Viewers).ok();
+        }
+        self.bell.as_ref().map(Bell::as_fd)
+    }
+
+    /// Waits for the [`bell`](Self::bell), `limit` at most.
+    pub fn sleep(&mut self, limit: Duration) {
+        self.bell();
+        match &self.bell {
+            Some(bell) => drop(bell.wait(Some(limit))),
+            None => std::thread::sleep(limit),
+        }
+    }
+
+    /// Replaces a supervisor that has died, as `wait` does. This alone starts something.
+    pub fn revive(&self) -> Result<()> {
+        self.tasks.revive(&self.follower.state().task.id)
+    }
+}
+
+/// The files that run ahead of the log. Each is held open, so its removal loses nothing.
+struct Tails {
+    paths: Paths,
+    reply: Option<Tail>,
+    /// With the command's folder.
+    output: Option<(Seq, Tail)>,
+    /// A stream that was asked for before this record is stale.
+    fresh_from: Seq,
+}
+
+impl Tails {
+    /// Closes what `record` brings to an end.
+    fn settle(&mut self, record: &Record, visit: &mut impl FnMut(News)) {
+        let ends_command = match &record.event {
+            Event::CallEnded(_) | Event::CallLost { .. } | Event::TurnEnded { .. } => true,
+            Event::CommandEnded { folder, .. } | Event::CommandDropped { folder, .. } => {
+                self.output.as_ref().is_some_and(|(followed, _)| followed == folder)
+            }
+            _ => false,
+        };
+        if let Some((_, mut tail)) = self.output.take_if(|_| ends_command).filter(|(_, tail)| tail.offset > 0)
+        {
+            tail.pass_output(true, visit);
+        }
+
+        let is_whole = matches!(record.event, Event::Replied(_));
+        let is_cut_off = matches!(
+            record.event,
+            Event::ModelFailed(_)
+                | Event::RunStarted { .. }
+                | Event::RunLost
+                | Event::RunEnded
+                | Event::Paused { .. }
+                | Event::Blocked(_)
+                | Event::Cancelled
+                | Event::TurnEnded { .. }
+        );
+        if is_whole || is_cut_off {
+            self.fresh_from = record.seq;
+            if self.reply.take().is_some() && is_cut_off {
+                visit(News::TextDropped);
+            }
+        }
+    }
+
+    fn look(&mut self, state: &State, visit: &mut impl FnMut(News)) {
+        let is_shown =
+            |purpose: &Purpose| matches!(purpose, Purpose::Call(_) | Purpose::Answer(_) | Purpose::Check(_));
+        if let Some(command) = state.life.command.as_ref().filter(|command| is_shown(&command.purpose)) {
+            if self.output.as_ref().is_none_or(|(folder, _)| *folder != command.folder) {
+                let tail = Tail::open(&basis_tasks_tools::live_output(&self.paths.calls, command.folder));
+                self.output = tail.map(|tail| (command.folder, tail));
+            }
+            self.output.iter_mut().for_each(|(_, tail)| tail.pass_output(false, visit));
+        } else if state.is_working() {
+            if self.reply.is_none() {
+                self.reply = self.open_reply(state.seq);
+            }
+            let text = self.reply.as_mut().map(|tail| tail.take(false));
+            text.filter(|text| !text.is_empty()).map(News::Text).into_iter().for_each(visit);
+        }
+    }
+
+    /// The stream's first line is the log's position at the request.
+    fn open_reply(&self, newest: Seq) -> Option<Tail> {
+        let mut tail = Tail::open(&self.paths.live)?;
+        let mut start = [0; 24];
+        let length = tail.file.read_at(&mut start, 0).ok()?;
+        let end = start[..length].iter().position(|byte| *byte == b'\n')?;
+        let asked_at: Seq = str::from_utf8(&start[..end]).ok()?.parse().ok()?;
+        tail.offset = end as u64 + 1;
+        (self.fresh_from..=newest).contains(&asked_at).then_some(tail)
+    }
+}
+
+/// A file that is being added to. It is only for show, so what cannot be read counts as empty.
+struct Tail {
+    file: File,
+    offset: u64,
+}
+
+impl Tail {
+    fn open(path: &Path) -> Option<Self> {
+        Some(Self { file: File::open(path).ok()?, offset: 0 })
+    }
+
+    fn unread(&self) -> u64 {
+        self.file.metadata().map_or(0, |file| file.len()).saturating_sub(self.offset)
+    }
+
+    fn pass_output(&mut self, is_last: bool, visit: &mut impl FnMut(News)) {
+        if let bytes @ 1.. = self.unread().saturating_sub(MOST_AT_ONCE) {
+            self.offset += bytes;
+            visit(News::OutputSkipped { bytes });
+        }
+        let text = self.take(is_last);
+        if !text.is_empty() {
+            visit(News::Output(text));
+        }
+    }
+
+    fn take(&mut self, is_last: bool) -> String {
+        let mut bytes = vec![0; self.unread().min(MOST_AT_ONCE) as usize];
+        let length = self.file.read_at(&mut bytes, self.offset).unwrap_or(0);
+        let ready = if is_last { &bytes[..length] } else { settled(&bytes[..length]) };
+        self.offset += ready.len() as u64;
+        String::from_utf8_lossy(ready).into_owned()
+    }
+}
+
+/// Without the first half of a character or of a CRLF at the end.
+fn settled(bytes: &[u8]) -> &[u8] {
+    let is_unfinished = |end: &&[u8]| str::from_utf8(end).is_err_and(|error| error.error_len().is_none());
+    let unfinished = bytes.utf8_chunks().last().map(|chunk| chunk.invalid()).filter(is_unfinished);
+    let whole = &bytes[..bytes.len() - unfinished.map_or(0, <[u8]>::len)];
+    whole.strip_suffix(b"\r").unwrap_or(whole)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn text_that_arrives_byte_by_byte_is_never_torn() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let mut tail = Tail::open(file.path()).unwrap();
+        let mut parts = Vec::new();
+        for byte in ["é日\r\n".as_bytes(), b"\xff"].concat() {
+            file.write_all(&[byte]).unwrap();
+            parts.push(tail.take(false));
+        }
+        parts.retain(|part| !part.is_empty());
+        assert_eq!(parts, ["é", "日", "\r\n", "\u{fffd}"]);
+    }
+}
