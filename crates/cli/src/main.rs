@@ -1,1 +1,53 @@
-fn main() {}
+//! The `basis-tasks` command: a thin layer of arguments and rendering over `basis_tasks_runtime::Tasks`.
+
+mod context;
+mod exit;
+mod input;
+mod render;
+mod verbs;
+mod waiting;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::Parser;
+
+use crate::{context::Context, exit::Exit, verbs::Verb};
+
+const AFTER_HELP: &str = "\
+Examples:
+  basis-tasks spawn --name tests \"Fix the failing tests\"
+  basis-tasks attach tests
+  basis-tasks send tests \"Also update the changelog\" --wait
+
+TASK is an id, the start of one, or a name. `basis-tasks help VERB` has more examples.
+
+Exit codes:
+  0    done                             124  the timeout passed; the task goes on
+  1    failed or cancelled              125  no such task, a damaged log, a full disk
+  2    bad usage or refused input       130  Ctrl+C
+  3    paused or blocked";
+
+/// Runs AI agent tasks in the background, and loses none of their work
+#[derive(Parser)]
+#[command(name = "basis-tasks", version, after_help = AFTER_HELP, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    verb: Verb,
+    /// Print the result as JSON
+    #[arg(long, global = true, help_heading = "For every verb")]
+    json: bool,
+    /// Where tasks are kept (default: basis-tasks in your data folder)
+    #[arg(long, global = true, value_name = "DIR", help_heading = "For every verb")]
+    data_dir: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    if let Some(code) = basis_tasks_runtime::serve_roles() {
+        return code;
+    }
+    run(Cli::parse()).unwrap_or_else(|error| exit::report(&error)).into()
+}
+
+fn run(cli: Cli) -> anyhow::Result<Exit> {
+    cli.verb.run(&Context::open(cli.data_dir.as_deref(), cli.json)?)
+}

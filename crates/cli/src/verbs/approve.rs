@@ -1,0 +1,23 @@
+use crate::{context::Context, exit::Exit};
+
+const EXAMPLES: &str = "\
+Examples:
+  basis-tasks approve nightly
+  basis-tasks approve nightly --call c12-0";
+
+/// Allow the call that waits for approval
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    task: String,
+    /// Refuse if the call that waits is not this one
+    #[arg(long, value_name = "ID")]
+    call: Option<String>,
+}
+
+impl Args {
+    pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let task = context.tasks.find(&self.task)?;
+        context.confirm(&context.tasks.approve(&task, self.call.as_deref())?, "Approved.")
+    }
+}

@@ -1,0 +1,77 @@
+use basis_tasks_runtime::{Filter, Status, TaskState};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use super::status::warn_if_stranded;
+use crate::{
+    context::Context,
+    exit::Exit,
+    render::{Screen, Table, Tone, ago, cost, now, one_line, output, progress, short_number, tone_of},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  basis-tasks list --state paused,blocked
+  basis-tasks list --search changelog --limit 5
+  basis-tasks list --json | jq -r '.[].id'";
+
+/// List tasks, newest first
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, visible_alias = "ls", allow_negative_numbers = true)]
+pub struct Args {
+    /// Only tasks with this text in their id, name, messages or last answer
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only tasks in these states, with commas between
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = state_parser())]
+    state: Vec<TaskState>,
+    /// Only the newest N
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+}
+
+impl Args {
+    pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let is_filtered = self.search.is_some() || !self.state.is_empty() || self.limit.is_some();
+        let mut filter = Filter::default();
+        (filter.search, filter.states, filter.limit) = (self.search, self.state, self.limit);
+        let tasks = context.tasks.list(&filter)?;
+        match &tasks[..] {
+            _ if context.json => output::json(&tasks)?,
+            [] if is_filtered => output::note("No task matches."),
+            [] => output::note("No tasks yet. To start one: basis-tasks spawn \"PROMPT\""),
+            _ => output::line(table(&tasks))?,
+        }
+        warn_if_stranded(context, &tasks);
+        Ok(Exit::Done)
+    }
+}
+
+fn state_parser() -> impl TypedValueParser<Value = TaskState> {
+    PossibleValuesParser::new(TaskState::ALL.map(TaskState::name)).try_map(|name| {
+        TaskState::ALL
+            .into_iter()
+            .find(|state| state.name().eq_ignore_ascii_case(&name))
+            .ok_or("no such state")
+    })
+}
+
+pub fn table(tasks: &[Status]) -> String {
+    let now = now();
+    let mut table = Table::new(["ID", "NAME", "STATE", "STARTED", "TOKENS", "COST", "PROGRESS", "PROMPT"]);
+    for task in tasks {
+        let tokens = Some(task.spent.tokens()).filter(|tokens| *tokens > 0).map(short_number);
+        let progress = task.progress.as_ref().map(|it| one_line(&progress(it), 44));
+        let about = task.reason.as_ref().filter(|_| task.state == TaskState::Damaged).unwrap_or(&task.title);
+        table.row([
+            (Tone::Strong, task.id.as_str()),
+            (Tone::Plain, task.name.as_deref().unwrap_or_default()),
+            (tone_of(task.state), task.state.name()),
+            (Tone::Plain, &ago(task.created, now)),
+            (Tone::Plain, &tokens.unwrap_or_default()),
+            (Tone::Plain, &cost(&task.spent).unwrap_or_default()),
+            (Tone::Plain, &progress.unwrap_or_default()),
+            (Tone::Plain, about),
+        ]);
+    }
+    table.render(Screen::stdout())
+}

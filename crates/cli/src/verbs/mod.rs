@@ -1,0 +1,88 @@
+//! A file for each verb. A family of verbs has a folder, and joins with `#[command(flatten)]`.
+
+mod answer;
+mod approve;
+mod cancel;
+mod deny;
+mod gc;
+mod inbox;
+mod list;
+mod pause;
+mod resume;
+mod rm;
+mod send;
+mod shutdown;
+mod spawn;
+mod status;
+mod supervise;
+mod wait;
+
+use crate::{context::Context, exit::Exit};
+
+/// In the order of the help.
+#[derive(clap::Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is one, for a moment")]
+pub enum Verb {
+    Spawn(spawn::Args),
+    Send(send::Args),
+    Wait(wait::Args),
+
+    Status(status::Args),
+    List(list::Args),
+    Inbox(inbox::Args),
+
+    Pause(pause::Args),
+    Resume(resume::Args),
+    Cancel(cancel::Args),
+    Approve(approve::Args),
+    Deny(deny::Args),
+    Answer(answer::Args),
+
+    Rm(rm::Args),
+    Gc(gc::Args),
+    Supervise(supervise::Args),
+    Shutdown(shutdown::Args),
+}
+
+impl Verb {
+    pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        match self {
+            Self::Spawn(args) => args.run(context),
+            Self::Send(args) => args.run(context),
+            Self::Wait(args) => args.run(context),
+
+            Self::Status(args) => args.run(context),
+            Self::List(args) => args.run(context),
+            Self::Inbox(args) => args.run(context),
+
+            Self::Pause(args) => args.run(context),
+            Self::Resume(args) => args.run(context),
+            Self::Cancel(args) => args.run(context),
+            Self::Approve(args) => args.run(context),
+            Self::Deny(args) => args.run(context),
+            Self::Answer(args) => args.run(context),
+
+            Self::Rm(args) => args.run(context),
+            Self::Gc(args) => args.run(context),
+            Self::Supervise(args) => args.run(context),
+            Self::Shutdown(args) => args.run(context),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, Subcommand};
+
+    use super::Verb;
+
+    #[test]
+    fn every_verb_is_well_formed_and_has_an_example() {
+        let command = Verb::augment_subcommands(Command::new("basis-tasks"));
+        for verb in command.get_subcommands().filter(|verb| !verb.is_hide_set()) {
+            let help = verb.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains(&format!("basis-tasks {}", verb.get_name())), "{}", verb.get_name());
+        }
+        command.debug_assert();
+    }
+}

@@ -1,0 +1,146 @@
+use basis_tasks_runtime::{Status, TaskState, Timestamp, Verdict};
+
+use crate::{
+    context::Context,
+    exit::Exit,
+    render::{
+        Screen, Tone, activity, ago, counted, harmless, indented, now, one_line, output, progress, tone_of,
+        totals,
+    },
+    waiting::advice,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  basis-tasks status nightly
+  basis-tasks status nightly --json | jq -r .state";
+
+const LABEL_WIDTH: usize = 12;
+/// `wait` and `--json` have the whole answer.
+const ANSWER_LINES: usize = 20;
+
+/// Show a task's state, progress, spending and last answer
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    task: String,
+}
+
+impl Args {
+    pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let status = context.tasks.status(&context.tasks.find(&self.task)?)?;
+        if context.json { output::json(&status) } else { output::line(describe(context, &status)) }?;
+        warn_if_stranded(context, std::slice::from_ref(&status));
+        Ok(Exit::Done)
+    }
+}
+
+pub fn warn_if_stranded(context: &Context, tasks: &[Status]) {
+    let waits = |task: &&Status| task.state.is_working() && (task.places.pid.is_none() || task.queued > 0);
+    if let Some(task) = tasks.iter().filter(|task| task.places.supervisor_pid.is_none()).find(waits) {
+        let command = context.command("resume", &task.id);
+        output::warning(format!("work waits, but no supervisor runs. To start one: {command}"));
+    }
+}
+
+fn describe(context: &Context, status: &Status) -> String {
+    let screen = Screen::stdout();
+    let row = |(label, text): (&str, String)| {
+        let text = indented(&harmless(text.trim_end()), &" ".repeat(LABEL_WIDTH));
+        let tone = if label == "state" { tone_of(status.state) } else { Tone::Plain };
+        screen.paint(Tone::Faint, format!("{label:LABEL_WIDTH$}")) + &screen.paint(tone, &text[LABEL_WIDTH..])
+    };
+    let filled = fields(context, status, now()).into_iter().filter_map(|(label, text)| Some((label, text?)));
+    let mut lines: Vec<_> = filled.filter(|(_, text)| !text.is_empty()).map(row).collect();
+    let advice = advice(context, status);
+    if !advice.is_empty() {
+        lines.push(format!("\n{}", harmless(&advice.join("\n"))));
+    }
+    lines.join("\n")
+}
+
+fn fields(context: &Context, status: &Status, now: Timestamp) -> Vec<(&'static str, Option<String>)> {
+    let places = &status.places;
+    let path = |path: &std::path::Path| Some(path.display().to_string());
+    let name = status.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    let children: Vec<_> = status.children.iter().map(|child| child.as_str()).collect();
+    vec![
+        ("task", Some(format!("{}{name}", status.id))),
+        ("prompt", Some(one_line(&status.title, 120))),
+        ("state", Some(state(status, now))),
+        ("reason", status.reason.clone()),
+        ("progress", status.progress.as_ref().map(|it| one_line(&progress(it), 120))),
+        ("answering", status.message_id.as_ref().filter(|id| !id.is_prompt()).map(ToString::to_string)),
+        ("queued", (status.queued > 0).then(|| counted(status.queued, "message"))),
+        ("model", status.model.clone()),
+        ("spent", Some(totals(status).collect::<Vec<_>>().join(", "))),
+        (
+            "deadline",
+            status.budgets.deadline.filter(|_| !status.listener).map(|deadline| deadline.at.to_string()),
+        ),
+        ("validation", status.validation.as_ref().map(verdict)),
+        ("parent", status.parent.as_ref().map(ToString::to_string)),
+        ("children", Some(children.join(" "))),
+        ("started", Some(format!("{}, {}", status.created, ago(status.created, now)))),
+        ("run", run(status)),
+        ("recovered", recoveries(status, now)),
+        ("workdir", path(&status.workdir)),
+        ("inbox", path(&places.inbox)),
+        ("outbox", path(&places.outbox)),
+        ("log", path(&places.log)),
+        ("trace", places.trace.clone()),
+        ("answer", status.answer.as_deref().map(|answer| start_of(context, status, answer))),
+    ]
+}
+
+fn state(status: &Status, now: Timestamp) -> String {
+    let (state, activity) = (status.state.name(), activity(status, now));
+    let text = if activity.starts_with(state) { activity } else { format!("{state}: {activity}") };
+    match status.state {
+        TaskState::Paused if status.interrupted_by_user => format!("{text} (interrupted by the user)"),
+        TaskState::Done | TaskState::Failed if status.listener => format!("{text}; listening for messages"),
+        _ => text,
+    }
+}
+
+fn verdict(verdict: &Verdict) -> String {
+    let outcome = if verdict.passed { "passed" } else { "failed" };
+    let issues = verdict.issues.iter().map(|issue| format!("\nissue: {}", one_line(issue, 200)));
+    let suggestions = verdict.suggestions.iter().map(|it| format!("\nsuggestion: {}", one_line(it, 200)));
+    format!(
+        "{outcome}, with confidence {}{}",
+        verdict.confidence,
+        issues.chain(suggestions).collect::<String>()
+    )
+}
+
+fn run(status: &Status) -> Option<String> {
+    let run = status.run.as_ref()?;
+    let parts = [
+        Some(run.id.to_string()),
+        run.parent_id.map(|parent| format!("after run {parent}")),
+        Some(format!("resume count {}", run.resume_count)),
+        status.places.pid.map(|pid| format!("agent pid {pid}")),
+    ];
+    Some(parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+fn recoveries(status: &Status, now: Timestamp) -> Option<String> {
+    let last = status.recoveries.last()?;
+    Some(format!(
+        "{}; the last was {}, {}",
+        counted(status.recoveries.len(), "time"),
+        last.decision.name(),
+        ago(last.time, now)
+    ))
+}
+
+fn start_of(context: &Context, status: &Status, answer: &str) -> String {
+    let lines: Vec<_> = answer.trim_end().lines().take(ANSWER_LINES).collect();
+    let start = lines.join("\n");
+    let shown = &start[..start.floor_char_boundary(ANSWER_LINES * 200)];
+    if shown.len() == start.len() && answer.trim_end().lines().nth(ANSWER_LINES).is_none() {
+        return start;
+    }
+    format!("{shown}\n… the rest: {}", context.command("logs", &status.id))
+}

@@ -1,0 +1,21 @@
+use crate::{context::Context, exit::Exit, render::output};
+
+const EXAMPLES: &str = "\
+Example:
+  BASIS_TASKS_MAX_RUNNING=8 basis-tasks supervise";
+
+/// Run the supervisor in the foreground, as a service manager would
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {}
+
+impl Args {
+    pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        output::note(format!(
+            "Supervising {}. Ctrl+C stops, and loses nothing.",
+            context.tasks.data_dir().display()
+        ));
+        context.tasks.supervise()?;
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,86 @@
+//! Why a task has stopped, and what to type.
+
+use basis_tasks_runtime::{BlockKind, Status, TaskState};
+
+use crate::{
+    context::Context,
+    exit::Exit,
+    render::{Tone, activity, now, output, pending_call},
+};
+
+/// Says on standard error why a task is not done, and gives the exit code for its state.
+pub fn explain(context: &Context, status: &Status) -> Exit {
+    let (id, reason) = (&status.id, status.reason.as_deref().unwrap_or_default().trim_end());
+    let exit = match status.state {
+        TaskState::Paused => {
+            output::labelled(Tone::Warning, "stopped:", format!("task {id} is {}", activity(status, now())));
+            Exit::NeedsPerson
+        }
+        TaskState::Blocked => {
+            let verb = if status.blocked_on == Some(BlockKind::Question) { " asks" } else { "" };
+            output::labelled(Tone::Warning, "blocked:", format!("task {id}{verb}: {reason}"));
+            Exit::NeedsPerson
+        }
+        TaskState::Cancelled => {
+            output::labelled(Tone::Bad, "stopped:", format!("task {id} is cancelled"));
+            Exit::Failed
+        }
+        TaskState::Failed => {
+            output::labelled(Tone::Bad, "failed:", format!("task {id}: {reason}"));
+            Exit::Failed
+        }
+        _ => return Exit::Done,
+    };
+    advice(context, status).iter().for_each(output::note);
+    exit
+}
+
+/// The call that waits, if one does, and a line for each thing that a person can do about a stop.
+pub fn advice(context: &Context, status: &Status) -> Vec<String> {
+    if !matches!(status.state, TaskState::Paused | TaskState::Blocked) {
+        return Vec::new();
+    }
+    let line = |purpose: &str, verb: &str, rest: &str| {
+        format!("To {purpose}: {} {rest}", context.command(verb, &status.id)).trim_end().to_owned()
+    };
+    let resume = |purpose: &str, rest: &str| line(purpose, "resume", rest);
+    let reason = status.reason.as_deref().unwrap_or_default();
+    let mut lines = match (status.blocked_on, &status.pending) {
+        (Some(BlockKind::Question), _) => vec![line("answer", "answer", "TEXT")],
+        (Some(BlockKind::Approval), Some(pending)) => vec![
+            pending_call(pending),
+            line("allow it", "approve", &format!("--call {}", pending.id)),
+            line("refuse it", "deny", &format!("--call {} [REASON]", pending.id)),
+        ],
+        (Some(BlockKind::Budget), _) => vec![resume("go on, give it more", budget_flag(reason))],
+        (Some(BlockKind::Check), _) => vec![resume("try again, with or without a fix of your own", "")],
+        (Some(BlockKind::Storage), _) => vec![resume("go on, once the disk can be written", "")],
+        (Some(BlockKind::Crash), _) => {
+            vec![line("see what had run", "logs", ""), resume("go on, or run a lost command again", "")]
+        }
+        (Some(_), _) if !status.workdir.is_dir() => vec![resume("go on in another folder", "-C DIR")],
+        (Some(_), _) if status.model.is_some() => vec![
+            resume("go on, once that is mended", ""),
+            resume("go on with this shell's key and environment", "--refresh-env"),
+        ],
+        (Some(_), _) => vec![resume("go on, once that is mended", "")],
+        (None, _) => vec![resume("go on", "")],
+    };
+    if status.interrupted_by_user && status.pending.is_some() {
+        lines.push(resume("lift the pause as well", ""));
+    }
+    lines
+}
+
+/// The reason for a budget's block names its flag.
+fn budget_flag(reason: &str) -> &'static str {
+    const FLAGS: [&str; 5] = [
+        "--step-budget N",
+        "--token-budget N",
+        "--cost-budget USD",
+        "--time-budget DURATION",
+        "--deadline DURATION",
+    ];
+    let is_named = |usage: &&str| usage.split(' ').next().is_some_and(|flag| reason.contains(flag));
+    FLAGS.into_iter().find(is_named).unwrap_or(FLAGS[0])
+}
