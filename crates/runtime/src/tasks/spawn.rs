@@ -112,8 +112,12 @@ impl Tasks {
     }
 
     pub(super) fn check_sandbox(&self, id: &TaskId, settings: &Settings) -> Result<()> {
-        let sandbox = sandbox_of(settings, &self.data_dir, &self.store.paths(id));
-        sandbox.map_or(Ok(()), |sandbox| sandbox.check().map_err(Error::refused))
+        let Some(mut sandbox) = sandbox_of(settings, &self.data_dir, &self.store.paths(id)) else {
+            return Ok(());
+        };
+        // Even to be read, the working directory must not hold the data dir: it could not be listed.
+        sandbox.writable.push(settings.workdir.clone());
+        sandbox.check().map_err(Error::refused)
     }
 }
 
