@@ -154,6 +154,8 @@ pub struct TaskReport {
     pub queued: usize,
     pub interrupted_by_user: bool,
     pub blocked_on: Option<BlockKind>,
+    /// The child that waits for a person, if that is why this task does.
+    pub blocked_by: Option<TaskId>,
     pub pending: Option<Pending>,
     pub retry_at: Option<Timestamp>,
     pub progress: Option<Progress>,
@@ -232,7 +234,8 @@ impl TaskReport {
             state: standing,
             reason,
             phase: if let Some(activity) = workflow.as_ref().and_then(|it| it.activity()) {
-                Some(format!("at {activity}"))
+                let doing = if state.gate().is_some() { "waiting for approval of" } else { "running" };
+                Some(format!("{doing} {activity}"))
             } else if life.paused && state.has_work() {
                 life.paused_while.clone()
             } else {
@@ -243,6 +246,7 @@ impl TaskReport {
             queued: life.queue.len(),
             interrupted_by_user: life.paused,
             blocked_on: block.map(|block| block.on),
+            blocked_by: block.and(state.blocking_child().cloned()),
             pending: Pending::of(state),
             retry_at: retry.map(|retry| retry.at),
             progress: workflow.as_ref().map_or_else(|| Progress::of(&thread.plan), |it| it.progress()),

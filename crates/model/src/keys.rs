@@ -11,7 +11,7 @@ use crate::providers::{PROVIDERS, Provider};
 use crate::setup::SetupError;
 
 /// Goes to the primary model's server, whichever that is.
-pub(crate) const PRIMARY_KEY: &str = "BASIS_TASKS_API_KEY";
+pub const PRIMARY_KEY: &str = "BASIS_TASKS_API_KEY";
 /// Goes to a fallback's server that has no other key.
 pub(crate) const FALLBACK_KEY: &str = "BASIS_TASKS_FALLBACK_API_KEY";
 

@@ -17,6 +17,6 @@ mod wire;
 
 pub use client::Client;
 pub use env::Env;
-pub use keys::Keys;
+pub use keys::{Keys, PRIMARY_KEY};
 pub use providers::{effort_levels, provider_names};
 pub use setup::{Choice, SetupError, resolve, resolve_fallback};

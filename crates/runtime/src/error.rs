@@ -44,6 +44,11 @@ impl Error {
         Self::new(ErrorKind::System, format!("cannot {action}: {cause}"))
     }
 
+    /// Says what the error is about, ahead of its cause.
+    pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
     pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }

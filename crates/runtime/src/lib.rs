@@ -8,6 +8,7 @@ mod clerk;
 mod diagnostics;
 pub mod engine;
 mod error;
+mod family;
 mod follow;
 mod happening;
 mod history;
@@ -20,11 +21,13 @@ mod process;
 mod roles;
 mod supervisor;
 mod tasks;
+mod workflow;
 
 pub use basis_tasks_core::{
     BlockKind, CallId, MessageId, Outcome, Pending, PlanStep, Progress, Remedy, Span, Spent, StepStatus,
     Subject, TaskId, TaskReport, TaskState, Timestamp, Usage, Verdict,
     recovery::{Action, CallRecovery, Decision, Recovered, Recovery},
+    workflow::{Count, StepName, StepReport, StepState, WorkflowReport},
 };
 pub use basis_tasks_core::{Checkpoint, CheckpointPhase, Moment, MomentKind, Origin, Seq, Update};
 pub use error::{Error, ErrorKind, Result};
@@ -37,3 +40,4 @@ pub use tasks::{
     Board, Changes, Filter, InboxItem, Message, MessageState, Places, Replied, Spawn, Spawned, Status,
     TakenUp, Tasks, Waited,
 };
+pub use workflow::Workflow;

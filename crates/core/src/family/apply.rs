@@ -11,7 +11,9 @@ pub(crate) fn apply(state: &mut State, event: &FamilyEvent) {
                 expect(state, child, false);
             }
             // Orders that were sent before it existed are lost.
-            order_to_halt(state, child);
+            if state.life.family.unsettled.contains(child) {
+                order_to_halt(state, child);
+            }
         }
         FamilyEvent::Heard(tidings) => hear(state, tidings),
         FamilyEvent::Told(condition) => state.life.family.told = Some(condition.clone()),
@@ -42,9 +44,10 @@ fn hear(state: &mut State, tidings: &Tidings) {
     }
     let family = &mut state.life.family;
     let Some(child) = family.children.get_mut(id).filter(|child| child.heard <= *as_of) else { return };
+    family.unborn.remove(id);
     let has_changed = child.standing != condition.standing;
     (child.heard, child.standing) = (*as_of, condition.standing.clone());
-    if condition.standing != Standing::Working && !condition.is_stopping {
+    if condition.has_stopped() {
         family.stopping.remove(id);
     }
     if condition.is_settled() {
@@ -145,6 +148,13 @@ impl Family {
 }
 
 impl State {
+    /// Whether `resume` has something to do although the task itself is not halted.
+    pub fn is_worth_resuming(&self) -> bool {
+        let family = &self.life.family;
+        let is_stopped = |id| family.children.get(id).is_some_and(|it| it.standing.yields_to_resume());
+        self.is_failed_workflow() || family.unsettled.iter().any(is_stopped)
+    }
+
     /// The child whose block is this task's too.
     pub fn blocking_child(&self) -> Option<&TaskId> {
         match self.life.block.as_ref()?.by.as_deref()? {

@@ -93,6 +93,11 @@ fn true_total(relatives: &mut impl Relatives, id: &TaskId) -> Spent {
     Ledger::read(relatives, id, None).map_or_else(Spent::default, |it| it.total + it.untold(relatives, None))
 }
 
+/// What the task's descendants have spent, and have not yet told it.
+pub fn untold_spending(state: &State, relatives: &mut impl Relatives) -> Spent {
+    Ledger::of(state, relatives.unheard(&state.task.id)).untold(relatives, None)
+}
+
 /// Adds up what the task's descendants, and the families of its budgeted ancestors, have spent.
 pub fn reckon(state: &State, relatives: &mut impl Relatives) -> Accounts {
     let own = Ledger::of(state, relatives.unheard(&state.task.id));

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Lineage, MAX_DEPTH};
-use crate::{Agent, Budgets, Policy, SandboxMode, Settings, State, ToolSet, workflow::Unit};
+use crate::{Budgets, Policy, SandboxMode, Settings, State, ToolSet};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -16,7 +16,7 @@ pub enum Barren {
 
 impl State {
     /// The lineage of a child of this task.
-    pub fn lineage_of_child(&self, step: Option<Unit>) -> Result<Lineage, Barren> {
+    pub fn lineage_of_child(&self) -> Result<Lineage, Barren> {
         let own = &self.task.lineage;
         if self.life.cancelled {
             return Err(Barren::Cancelled);
@@ -26,21 +26,23 @@ impl State {
         }
         Ok(Lineage {
             ancestors: [&self.task.id].into_iter().chain(&own.ancestors).cloned().collect(),
-            step,
+            step: None,
             is_budgeted: own.is_budgeted
                 || !self.life.family.shares.is_empty()
                 || self.settings.budgets != Budgets::default(),
         })
     }
+
+    /// Whether its own budgets or its ancestors' limit model replies, and not only time.
+    pub fn has_budget_on_replies(&self) -> bool {
+        let shared = self.life.family.shares.iter().map(|share| &share.budgets);
+        shared
+            .chain([&self.settings.budgets])
+            .any(|it| it.steps.is_some() || it.tokens.is_some() || it.cost.is_some())
+    }
 }
 
 impl Settings {
-    /// What a child starts from. Checks, notices and budgets of its own it has only if it names them.
-    pub fn for_child(&self, agent: Agent) -> Self {
-        let Self { validate, on_invalid, budgets, checks, notify, listener, variables, .. } = Self::default();
-        Self { agent, validate, on_invalid, budgets, checks, notify, listener, variables, ..self.clone() }
-    }
-
     /// Narrows the policy to the parent's, whatever the child has asked for.
     pub fn confine(&mut self, parent: &Self) {
         let (own, theirs) = (&mut self.policy, &parent.policy);
@@ -64,7 +66,7 @@ impl Settings {
     }
 
     /// A child's settings after its parent's have changed. What it had inherited changes with them.
-    pub(super) fn following(&self, was: &Self, is: &Self) -> Self {
+    pub fn following(&self, was: &Self, is: &Self) -> Self {
         let mut own = self.clone();
         macro_rules! follow {
             ($($field:ident),*) => {$(

@@ -88,7 +88,7 @@ impl Family {
     }
 
     pub(crate) fn order(&mut self, child: &TaskId, order: Order) {
-        if matches!(order, Order::Pause { .. } | Order::Cancel) {
+        if matches!(order, Order::Pause { .. } | Order::Cancel) && !self.unborn.contains(child) {
             self.stopping.insert(child.clone());
         }
         self.orders.push_back((child.clone(), order));
@@ -139,8 +139,8 @@ pub struct Dispatch {
 /// Work for a handler that concerns other tasks.
 #[derive(Clone, Debug, PartialEq)]
 pub enum FamilyEffect {
-    /// Make the child, unless it exists. Answered by [`Errand::started`].
-    Start { child: TaskId, errand: Errand },
+    /// Make the child, unless it exists. Answered by [`Mission::started`].
+    Start { child: TaskId, mission: Mission },
     /// Wait for mail. If one of these children cannot send the [`Tidings`] that it owes, answer with them.
     Watch(Vec<TaskId>),
     /// Read the child's last outcome. Answered by [`collected`].
@@ -157,12 +157,12 @@ impl From<FamilyEffect> for Step {
 
 /// What a child is made for.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Errand {
+pub enum Mission {
     Step(Unit),
     Call { call: CallId, prompt: String },
 }
 
-impl Errand {
+impl Mission {
     /// The event for a child that now exists, or that can never be made.
     pub fn started(self, child: TaskId, result: Result<(), String>) -> Event {
         match (result, self) {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Child, Family};
 use crate::{Block, BlockKind, Outcome, Pending, Seq, Spent, State, TaskId, clip, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +54,10 @@ impl Condition {
         }
     }
 
+    pub(super) fn has_stopped(&self) -> bool {
+        self.standing != Standing::Working && !self.is_stopping
+    }
+
     pub fn is_settled(&self) -> bool {
         self.standing == Standing::Ended && !self.has_unsettled_children
     }
@@ -86,16 +91,20 @@ impl Tidings {
         }
     }
 
-    /// For a child that is gone, and whose last tidings were `as_of` this record.
-    pub fn of_lost(child: TaskId, as_of: Seq, cause: &str) -> Self {
-        let condition = Condition { standing: Standing::Ended, ..Condition::default() };
-        Self {
-            child,
-            as_of,
-            condition,
-            spent: Spent::default(),
-            outcome: Some(Outcome::Failed(cause.into())),
-        }
+    /// For a child that cannot speak for itself. One that has ended in this way is gone.
+    pub fn on_behalf(child: &TaskId, known: &Child, standing: Standing) -> Self {
+        let outcome = (standing == Standing::Ended).then(|| Outcome::Failed("its task was removed".into()));
+        let condition = Condition { standing, ..Condition::default() };
+        Self { child: child.clone(), as_of: known.heard, condition, spent: known.spent, outcome }
+    }
+}
+
+impl Family {
+    /// Whether hearing this would change what the task waits for.
+    pub fn is_news(&self, tidings: &Tidings) -> bool {
+        let Tidings { child, condition, .. } = tidings;
+        self.children.get(child).is_none_or(|known| known.standing != condition.standing)
+            || self.stopping.contains(child) && condition.has_stopped()
     }
 }
 

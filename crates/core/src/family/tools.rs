@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Errand, FamilyEffect, Standing, await_children};
+use super::{FamilyEffect, Mission, Standing, await_children};
 use crate::{
     CallId, CallResult, Event, MAX_RESULT_BYTES, Outcome, State, Step, TaskId, ToolSpec, clip,
     tools::Arguments,
@@ -69,7 +69,7 @@ impl ChildCall {
         let end = |result| Event::CallEnded(CallResult::new(call, result)).into();
         match (state.life.family.children.get(&child), self) {
             (None, Self::Spawn { prompt, .. }) => {
-                FamilyEffect::Start { child, errand: Errand::Call { call, prompt } }.into()
+                FamilyEffect::Start { child, mission: Mission::Call { call, prompt } }.into()
             }
             (None, Self::Wait(_)) => end(Err(format!("Task {child} is no child of this task."))),
             (Some(_), Self::Spawn { wait: false, .. }) => {

@@ -34,7 +34,10 @@ pub enum Advance {
 pub struct Assignment {
     /// The command or the prompt.
     pub text: String,
+    /// For lists.
+    pub title: String,
     pub is_command: bool,
+    pub is_idempotent: bool,
     /// Whether placeholders were filled in, in which case no shell may be given `text`.
     pub has_pasted_text: bool,
     pub flags: serde_json::Map<String, Value>,
@@ -64,10 +67,10 @@ impl Facts for Scope<'_> {
         let find = || match source {
             Source::Input(name) => self.inputs.get(name).map(as_text),
             Source::Output(step) => {
-                Some(self.flow.outcome(workflow.position(step.as_str())?)?.output().into())
+                Some(self.flow.outcome(workflow.position(step.as_str())?)?.output().to_string())
             }
             Source::Previous(step) => {
-                Some(nodes[workflow.position(step.as_str())?].previous.as_ref()?.output().into())
+                Some(nodes[workflow.position(step.as_str())?].previous.as_ref()?.output().to_string())
             }
             Source::Item => self.item.map(str::to_owned),
             Source::Round => Some(nodes[self.group?].round.to_string()),
@@ -246,21 +249,35 @@ impl Flow {
             env.insert("BASIS_TASKS_ROUNDS".to_owned(), scope.text(&Source::Rounds));
         }
         let is_command = matches!(step.work, Work::Run(_));
-        Ok(Assignment { text, is_command, has_pasted_text, flags: flags.collect(), env })
+        let written = if let Work::Run(command) = &step.work { command } else { &text };
+        let first_line =
+            scope.item.or(written.lines().find(|line| !line.trim().is_empty())).unwrap_or_default();
+        let title = format!("{unit}: {}", first_line.trim()).chars().take(120).collect();
+        Ok(Assignment {
+            text,
+            title,
+            is_command,
+            is_idempotent: step.idempotent,
+            has_pasted_text,
+            flags: flags.collect(),
+            env,
+        })
     }
 
     pub(super) fn item(&self, at: usize, unit: &Unit) -> Option<&str> {
         self.nodes[at].items.as_ref()?.lines.get(unit.item?).map(|line| &**line)
     }
 
-    /// A step's output, if it has one: that of this round, or else of the round before.
-    pub fn output(&self, step: &StepName) -> Option<&str> {
-        let node = &self.nodes[self.workflow.position(step.as_str())?];
-        match &node.stage {
-            Stage::Ended(outcome) => Some(outcome.output()),
-            Stage::HeldAfter(output) => Some(output),
-            _ => node.previous.as_ref().map(StepOutcome::output),
-        }
+    /// Each step's output, if it has one: that of this round, or else of the round before.
+    pub fn outputs(&self) -> impl Iterator<Item = (&StepName, Option<&Arc<str>>)> {
+        self.workflow.steps().iter().zip(&self.nodes).map(|(step, node)| {
+            let output = match &node.stage {
+                Stage::Ended(outcome) => Some(outcome.output()),
+                Stage::HeldAfter(output) => Some(output),
+                _ => node.previous.as_ref().map(StepOutcome::output),
+            };
+            (&step.name, output)
+        })
     }
 }
 
@@ -283,7 +300,7 @@ fn items_of(output: &str) -> Result<Vec<Arc<str>>, String> {
 }
 
 /// Each output starts on a line of its own.
-fn joined<'a>(outputs: impl Iterator<Item = &'a str>) -> Result<String, String> {
+fn joined<'a>(outputs: impl Iterator<Item = &'a Arc<str>>) -> Result<String, String> {
     let mut text = String::new();
     for output in outputs.filter(|output| !output.is_empty()) {
         if text.len() + output.len() > MAX_KEPT_BYTES {

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use serde::{Deserialize, Serialize};
@@ -38,10 +38,11 @@ pub enum StepOutcome {
 
 impl StepOutcome {
     /// What later steps read: the answer, or the cause of the failure.
-    pub fn output(&self) -> &str {
+    pub fn output(&self) -> &Arc<str> {
+        static NOTHING: LazyLock<Arc<str>> = LazyLock::new(Arc::default);
         match self {
             Self::Done(text) | Self::Failed(text) => text,
-            Self::Skipped(_) => "",
+            Self::Skipped(_) => &NOTHING,
         }
     }
 }

@@ -1,15 +1,15 @@
 //! A workflow as a task: its one turn is the whole job.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Advance, Flow, Inputs, StepEvent, StepName, StepOutcome, Unit, Work, Workflow, flow::Stage};
 use crate::{
-    Agent, Block, BlockKind, CallId, Candidate, Event, Letter, Outcome, Pending, Phase, Progress, State,
-    Step, TaskId, Turn,
-    family::{self, Errand, FamilyEffect, Holdup, Order},
+    Block, BlockKind, CallId, Candidate, Event, Letter, Outcome, Pending, Phase, Progress, State, Step,
+    TaskId, Turn,
+    family::{self, FamilyEffect, Holdup, Mission, Order},
     is_default,
 };
 
@@ -19,16 +19,16 @@ pub struct Defined {
     pub workflow: Arc<Workflow>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub inputs: Inputs,
-    /// For the prompts that name none.
+    /// The flags of `run` that only a prompt's task can hold, such as its agent.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub agent: Agent,
+    pub defaults: BTreeMap<String, Value>,
 }
 
 /// A workflow's part of its task's thread.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Course {
     pub flow: Flow,
-    pub agent: Agent,
+    pub defaults: BTreeMap<String, Value>,
 }
 
 impl From<StepEvent> for Event {
@@ -60,7 +60,7 @@ impl State {
     }
 
     /// Whether `resume` would run the steps that did not succeed.
-    pub fn is_failed_workflow(&self) -> bool {
+    pub(crate) fn is_failed_workflow(&self) -> bool {
         let has_failed = self.thread.last.as_ref().is_some_and(|(_, outcome)| !outcome.is_answer());
         self.thread.course.is_some() && has_failed && !self.has_work() && !self.life.cancelled
     }
@@ -70,8 +70,8 @@ pub const TAKES_NO_MESSAGES: &str =
     "a workflow takes no messages; send this to one of its steps, whose ids `status` shows";
 
 pub(crate) fn define(state: &mut State, defined: &Defined) {
-    let Defined { workflow, inputs, agent } = defined.clone();
-    state.thread.course = Some(Course { flow: Flow::new(workflow), agent });
+    let Defined { workflow, inputs, defaults } = defined.clone();
+    state.thread.course = Some(Course { flow: Flow::new(workflow), defaults });
     state.thread.values = inputs;
 }
 
@@ -105,7 +105,6 @@ pub(crate) fn apply(state: &mut State, event: &StepEvent) -> Option<()> {
 pub(crate) fn collect(state: &mut State, child: &TaskId, outcome: &Outcome) -> Option<()> {
     let flow = &mut state.thread.course.as_mut()?.flow;
     let unit = flow.running.get(child)?.clone();
-    state.life.family.unborn.remove(child);
     flow.apply(&StepEvent::Ended { unit, outcome: outcome.into() });
     Some(())
 }
@@ -162,7 +161,7 @@ pub(crate) fn next(state: &State, turn: &Turn) -> Step {
     };
     let unborn = state.life.family.unborn.iter().find_map(|child| flow.running.get_key_value(child));
     if let Some((child, unit)) = unborn {
-        return FamilyEffect::Start { child: child.clone(), errand: Errand::Step(unit.clone()) }.into();
+        return FamilyEffect::Start { child: child.clone(), mission: Mission::Step(unit.clone()) }.into();
     }
     match flow.next(&state.thread.values, state.settings.max_children as usize) {
         Advance::Record(event) => Event::from(event).into(),
@@ -234,7 +233,7 @@ impl Flow {
             args["steps"] = json!(group.steps);
         }
         if let Some(list) = &spec.for_each {
-            args["for_each"] = json!(self.output(list));
+            args["for_each"] = json!(self.outputs().find(|(name, _)| *name == list)?.1);
         }
         let result = self.held_output(step).map(str::to_owned);
         Some(Pending { id: call, tool: "step".to_owned(), args, question: None, result })

@@ -21,6 +21,7 @@ use super::{
 use crate::{
     Error, Result,
     engine::{Handler, Interim},
+    family::{self, Kin},
     outside::{Link, Workbench},
 };
 
@@ -30,6 +31,7 @@ pub(super) struct RealHandler {
     paths: Paths,
     kit: Option<Kit>,
     link: Option<Link>,
+    kin: Kin,
     /// Commands whose folders can go once the log has their end. `None` until earlier agents' are swept.
     attended: Option<Vec<Seq>>,
 }
@@ -58,6 +60,7 @@ impl RealHandler {
     pub fn new(store: Arc<dyn Store>, data_dir: &Path, id: &TaskId) -> Self {
         Self {
             paths: store.paths(id),
+            kin: Kin::new(store.clone(), data_dir, id),
             store,
             data_dir: data_dir.to_owned(),
             kit: None,
@@ -107,8 +110,14 @@ impl RealHandler {
                 let trace = self.attend(state, folder)?.keepers.settle_trace(folder).await.map_err(lost)?;
                 Event::Inspected { folder, trace }
             }
+            Effect::Family(effect) => self.kin.perform(effect, state).await?,
             Effect::EndProcesses => {
                 self.close().await;
+                // A child that had ended was not cancelled, and may have left a server behind.
+                for child in family::descendants(&*self.store, state) {
+                    let outcome = Kit::keepers_to_end(&*self.store, &self.data_dir, &child)?.end_all().await;
+                    outcome.map_err(|cause| Error::system("end a child's processes", cause))?;
+                }
                 let outcome = self.kit(state)?.keepers.end_all().await;
                 outcome.map_err(|cause| Error::system("end the task's processes", cause))?;
                 Event::ProcessesEnded

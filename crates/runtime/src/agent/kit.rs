@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use basis_tasks_core::{ModelSpec, Seq, State};
+use basis_tasks_core::{ModelSpec, Seq, State, TaskId};
 use basis_tasks_model::{Client, Keys};
 use basis_tasks_store::Store;
 use basis_tasks_tools::{KeeperSetup, Keepers, Mask};
@@ -45,6 +45,14 @@ impl Kit {
             env_edition: state.life.env_edition,
             models: state.settings.models.clone(),
         })
+    }
+
+    /// For ending another task's processes. They start no command.
+    pub fn keepers_to_end(store: &dyn Store, data_dir: &Path, id: &TaskId) -> Result<Keepers> {
+        let launch =
+            roles::keeper(data_dir).map_err(|cause| Error::system("find the keeper's program", cause))?;
+        let (calls_dir, env, mask) = (store.paths(id).calls, Default::default(), Mask::new(Vec::new()));
+        Ok(Keepers::new(KeeperSetup { calls_dir, launch, env, mask }))
     }
 
     /// False once `resume` has brought another environment or model.

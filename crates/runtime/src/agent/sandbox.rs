@@ -21,6 +21,7 @@ pub(crate) fn sandbox_of(settings: &Settings, data_dir: &Path, paths: &Paths) ->
     let worktree = settings.workdir.ancestors().find(|folder| folder.parent() == Some(&worktrees));
     let own = worktree.unwrap_or(&settings.workdir);
     readable_within_hidden.extend(own.starts_with(data_dir).then(|| own.to_owned()));
+    readable_within_hidden.extend(settings.variables.get(crate::workflow::OUTPUTS_VARIABLE).map(Into::into));
     let tmpdir = crate::layout::private_tmp(paths);
     Some(Sandbox { writable, hidden: data_dir.to_owned(), readable_within_hidden, tmpdir })
 }

@@ -137,7 +137,8 @@ impl World for SystemWorld {
     }
 
     fn post(&self, to: &TaskId, control: Control) -> basis_tasks_store::Result<()> {
-        match self.store.post(to, &Mail::Control(control)) {
+        let prepared = crate::family::prepare_for(&*self.store, &self.id, to, &control);
+        match prepared.and_then(|()| self.store.post(to, &Mail::Control(control))) {
             Ok(_) => self
                 .data_dir
                 .iter()

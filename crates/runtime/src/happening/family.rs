@@ -24,7 +24,7 @@ pub(super) fn step(event: &StepEvent) -> Option<What> {
             What::StepStarted { step: unit.to_string(), task: child.clone() }
         }
         StepEvent::Ended { unit, outcome } => {
-            let (step, text) = (unit.to_string(), outcome.output().to_owned());
+            let (step, text) = (unit.to_string(), outcome.output().to_string());
             match outcome {
                 StepOutcome::Done(_) => What::Step { step, success: true, output: text },
                 StepOutcome::Failed(_) => What::Step { step, success: false, output: text },

@@ -43,6 +43,9 @@ pub(crate) fn resolve(
             .map_err(|(key, problem)| BadSetting::new(variable_name(key), problem))?;
     }
     apply_flags(options, &mut settings, env, now)?;
+    if let Some(parent) = parent {
+        settings.confine(parent);
+    }
 
     let no_defaults = Options::default();
     let agent_defaults = if parent.is_none() { &config.defaults } else { &no_defaults };

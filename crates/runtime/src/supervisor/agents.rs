@@ -1,17 +1,20 @@
 //! Which tasks have an agent, and which wait for one.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     path::{Path, PathBuf},
     process::Child,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use basis_tasks_core::{Block, BlockKind, Control, Mail, State, Step, TaskId, Timestamp, next};
+use basis_tasks_core::{Block, BlockKind, Control, Mail, State, Step, TaskId, next};
 use basis_tasks_store::Store;
 
-use super::restarts::{CRASH_LOOP, Deaths};
+use super::{
+    line::{Lines, Pool},
+    restarts::{CRASH_LOOP, Deaths},
+};
 use crate::{
     Result, clerk,
     engine::{Clock, SystemClock},
@@ -27,7 +30,7 @@ pub(super) struct Agents {
     data_dir: PathBuf,
     max_running: usize,
     working: BTreeMap<TaskId, Worker>,
-    waiting: Line,
+    waiting: Lines,
     deaths: BTreeMap<TaskId, Deaths>,
     /// Tasks to consider again at a time, and not before.
     delayed: BTreeMap<TaskId, Instant>,
@@ -37,35 +40,7 @@ pub(super) struct Agents {
 struct Worker {
     /// `None` if someone else holds the lock: an earlier supervisor's agent, or a verb.
     child: Option<Child>,
-    takes_a_slot: bool,
-}
-
-/// Tasks that wait for a slot: those with an open turn first, then the longest waiting.
-#[derive(Default)]
-struct Line {
-    order: BTreeSet<(Rank, TaskId)>,
-    ranks: BTreeMap<TaskId, Rank>,
-}
-
-type Rank = (bool, Timestamp);
-
-impl Line {
-    fn join(&mut self, id: &TaskId, rank: Rank) {
-        let rank = *self.ranks.entry(id.clone()).or_insert(rank);
-        self.order.insert((rank, id.clone()));
-    }
-
-    fn leave(&mut self, id: &TaskId) {
-        if let Some(rank) = self.ranks.remove(id) {
-            self.order.remove(&(rank, id.clone()));
-        }
-    }
-
-    fn pop(&mut self) -> Option<TaskId> {
-        let (_, id) = self.order.pop_first()?;
-        self.ranks.remove(&id);
-        Some(id)
-    }
+    pool: Option<Pool>,
 }
 
 impl Agents {
@@ -121,11 +96,17 @@ impl Agents {
         for (id, _) in self.delayed.extract_if(.., |_, time| *time <= now).collect::<Vec<_>>() {
             self.consider(&id);
         }
-        while self.working.values().filter(|worker| worker.takes_a_slot).count() < self.max_running
-            && let Some(id) = self.waiting.pop()
+        while let Some((id, pool)) =
+            self.waiting.pop(|pool| self.working.values().filter(|it| it.pool.as_ref() == Some(pool)).count())
         {
-            self.start(&id, true);
+            self.start(&id, Some(pool));
         }
+    }
+
+    fn limit(&self, pool: &Pool) -> usize {
+        let Pool::ChildrenOf(parent) = pool else { return self.max_running };
+        let settings = self.store.load(parent).map(|(parent, _)| parent.settings);
+        settings.unwrap_or_default().max_children as usize
     }
 
     fn weigh(&mut self, id: &TaskId, has_died: bool) {
@@ -147,9 +128,9 @@ impl Agents {
 
     fn try_weigh(&mut self, id: &TaskId, has_died: bool) -> Result<()> {
         if self.store.is_locked(id)? {
-            let takes_a_slot = self.store.load(id).is_ok_and(|(state, _)| takes_a_slot(&state));
+            let pool = self.store.load(id).ok().and_then(|(state, _)| Pool::of(&state));
             self.waiting.leave(id);
-            self.working.insert(id.clone(), Worker { child: None, takes_a_slot });
+            self.working.insert(id.clone(), Worker { child: None, pool });
             return Ok(());
         }
         let has_mail = self.store.has_mail(id)?;
@@ -167,14 +148,13 @@ impl Agents {
         }
         if self.delayed.contains_key(id) {
             // Its time will come.
-        } else if takes_a_slot(&state) {
-            self.waiting.join(
-                id,
-                (state.thread.turn.is_none(), if has_mail { SystemClock.now() } else { state.time }),
-            );
+        } else if let Some(pool) = Pool::of(&state) {
+            let rank = (state.thread.turn.is_none(), if has_mail { SystemClock.now() } else { state.time });
+            let limit = self.limit(&pool);
+            self.waiting.join(id, pool, limit, rank);
         } else {
             self.waiting.leave(id);
-            self.start(id, false);
+            self.start(id, None);
         }
         Ok(())
     }
@@ -203,9 +183,9 @@ impl Agents {
         }
     }
 
-    fn start(&mut self, id: &TaskId, takes_a_slot: bool) {
+    fn start(&mut self, id: &TaskId, pool: Option<Pool>) {
         match roles::start_agent(&self.data_dir, id) {
-            Ok(child) => drop(self.working.insert(id.clone(), Worker { child: Some(child), takes_a_slot })),
+            Ok(child) => drop(self.working.insert(id.clone(), Worker { child: Some(child), pool })),
             Err(error) => {
                 tracing::error!(task = %id, %error);
                 self.delayed.insert(id.clone(), Instant::now() + AFTER_FAILURE);
@@ -227,9 +207,4 @@ impl Agents {
             let _ = child.try_wait();
         }
     }
-}
-
-/// Only top-level tasks count against the limit, and not while they merely wind down or take mail.
-fn takes_a_slot(state: &State) -> bool {
-    state.task.parent.is_none() && !state.is_halted()
 }

@@ -54,11 +54,10 @@ pub(crate) fn nudge(data_dir: &Path, id: &TaskId) -> bool {
 
 /// Sees that the task takes its mail. With no supervisor it gets an agent, so that a cancel still spreads.
 pub(crate) fn deliver(store: &dyn basis_tasks_store::Store, data_dir: &Path, id: &TaskId) {
-    if !nudge(data_dir, id) && !store.is_locked(id).unwrap_or(true) {
-        let has_taken = crate::clerk::take_mail(store, id, || ()).unwrap_or(false);
-        if has_taken && store.load(id).is_ok_and(|(state, _)| state.is_halted()) {
-            let _ = roles::start_agent(data_dir, id).map(roles::reap_later);
-        }
+    // A task at rest is spared an agent that would only take this mail.
+    let has_taken = crate::clerk::take_mail(store, id, || ()).unwrap_or(false);
+    if !nudge(data_dir, id) && has_taken && store.load(id).is_ok_and(|(state, _)| state.is_halted()) {
+        let _ = roles::start_agent(data_dir, id).map(roles::reap_later);
     }
 }
 

@@ -5,6 +5,7 @@
 mod agents;
 mod contact;
 mod inboxes;
+mod line;
 mod post;
 mod restarts;
 mod stop;

@@ -67,13 +67,17 @@ impl Tasks {
             env = self.env.clone();
             connections.save_in(&mut env);
         }
-        let settings = options::amend(
+        let mut settings = options::amend(
             &state.settings,
             &changes.options,
             changes.workdir.as_deref(),
             &env,
             SystemClock.now(),
         )?;
+        if let Some((parent, _)) = state.task.parent.as_ref().and_then(|parent| self.store.load(parent).ok())
+        {
+            settings.confine(&parent.settings);
+        }
         let settings = (settings != state.settings).then(|| Box::new(settings));
         if settings.is_some() || changes.refresh_env {
             self.require_person("change a task's settings or raise its budget")?;
@@ -104,7 +108,12 @@ impl Tasks {
     fn lift(&self, state: &State, resume: Resume) -> Result<()> {
         let task = &state.task.id;
         let is_marked = self.store.storage_block(task)?.is_some();
-        if is_marked || state.is_halted() || resume.settings.is_some() || resume.env_refreshed {
+        if is_marked
+            || state.is_halted()
+            || resume.explicit && state.is_worth_resuming()
+            || resume.settings.is_some()
+            || resume.env_refreshed
+        {
             self.tell(task, Control::Resume(resume))?;
         }
         if is_marked {
@@ -149,7 +158,7 @@ impl Tasks {
     /// Answers the question that waits.
     pub fn answer(&self, task: &TaskId, call: Option<&str>, text: &str) -> Result<Status> {
         check_text("answer", text)?;
-        if self.caller.as_ref() == Some(task) {
+        if self.is_within(task) {
             self.require_person("answer its own question")?;
         }
         self.settle(task, &[BlockKind::Question], call, |call| Control::Answer {
@@ -166,7 +175,7 @@ impl Tasks {
         named: Option<&str>,
         control: impl FnOnce(CallId) -> Control,
     ) -> Result<Status> {
-        let (state, _) = self.store.load(task)?;
+        let state = self.source_of_block(task)?;
         let waiting = kinds
             .iter()
             .map(|kind| waiting_call(&state, *kind))
@@ -181,7 +190,8 @@ impl Tasks {
             })?,
             _ => waiting,
         };
-        self.tell(task, control(call))?;
+        self.tell(&state.task.id, control(call))?;
+        self.wake(&state.task.id)?;
         self.wake(task)?;
         self.status(task)
     }
@@ -216,7 +226,9 @@ impl Tasks {
                 _ => outcome = Some(Ok(())),
             })?;
             if let Some(outcome) = outcome {
-                return outcome.map(|()| follower);
+                outcome?;
+                self.inform_parent(follower.state());
+                return Ok(follower);
             } else if Instant::now() > give_up {
                 let cause =
                     format!("the agent of task {task} does not respond; the request stays queued for it");

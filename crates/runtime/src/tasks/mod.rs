@@ -21,6 +21,8 @@ pub use board::Board;
 pub use control::{Changes, TakenUp};
 pub use inbox::{InboxItem, MessageState};
 pub use send::Message;
+pub(crate) use send::check_text;
+pub(crate) use spawn::Draft;
 pub use spawn::{Spawn, Spawned};
 pub(crate) use spawn::{check_name, unique_seed};
 pub(crate) use status::with_places;

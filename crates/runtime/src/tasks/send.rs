@@ -34,6 +34,8 @@ impl Tasks {
             let (state, _) = self.store.load(task)?;
             if state.life.cancelled {
                 return Err(Refusal::Cancelled.into());
+            } else if state.flow().is_some() {
+                return Err(Error::refused(basis_tasks_core::workflow::TAKES_NO_MESSAGES));
             } else if state.life.queue.is_full() {
                 return Err(Error::refused(Queue::FULL));
             }

@@ -2,13 +2,14 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use basis_tasks_core::{Agent, Created, Event, Letter, MessageId, Record, Settings, TaskId};
+use basis_tasks_core::{Agent, Created, Event, Letter, MessageId, Record, Settings, State, TaskId};
 
 use super::{Tasks, send::check_text};
 use crate::{
     Config, Env, Error, Options, Result,
     agent::sandbox_of,
     engine::{Clock, SystemClock},
+    family,
     options::{self, Resolved},
 };
 
@@ -50,34 +51,60 @@ pub struct Spawned {
     pub model: Option<(String, String)>,
 }
 
-impl Tasks {
-    /// Records the task durably, and has it started in the background.
-    pub fn spawn(&self, spawn: Spawn) -> Result<Spawned> {
-        check_text("prompt", &spawn.prompt)?;
-        spawn.name.as_deref().map(check_name).transpose()?;
-        Config::find_max_running(&self.env)?;
-        let id = self.new_id(spawn.key.as_deref())?;
-        let mut env = self.env.clone();
-        let mut created = self.describe(&id, &spawn, &mut env)?;
-        let history = self.plan_history(&spawn, &mut created, &mut env)?;
-        self.check_sandbox(&id, &created.settings)?;
-        let model = created.settings.models.first().map(|spec| (spec.provider.clone(), spec.model.clone()));
-        let prompt = (!created.settings.listener).then(|| Letter::new(MessageId::prompt(), spawn.prompt));
+/// A task that has passed every check, and is not yet recorded.
+pub(crate) struct Draft {
+    pub created: Created,
+    /// What comes between the task's creation and its prompt.
+    pub events: Vec<Event>,
+    pub prompt: Option<Letter>,
+    pub env: Env,
+}
 
-        let events = std::iter::once(Event::Created(Box::new(created)))
-            .chain(history)
-            .chain(prompt.map(Arc::new).map(Event::Received));
+impl Draft {
+    pub fn records(&self) -> Vec<Record> {
+        let events = std::iter::once(Event::Created(Box::new(self.created.clone())))
+            .chain(self.events.iter().cloned())
+            .chain(self.prompt.clone().map(Arc::new).map(Event::Received));
         let time = SystemClock.now();
-        let records: Vec<_> =
-            (1..).zip(events).map(|(seq, event)| Record { seq, time, receipt: None, event }).collect();
-        let is_new = match self.store.create(&id, spawn.name.as_deref(), &records, &env) {
-            Err(basis_tasks_store::Error::Exists(_)) if spawn.key.is_some() => false,
-            outcome => outcome.map(|()| true)?,
-        };
+        (1..).zip(events).map(|(seq, event)| Record { seq, time, receipt: None, event }).collect()
+    }
+}
+
+impl Tasks {
+    /// Records the task durably, and has it started in the background. From a task's command, it is
+    /// that task's child.
+    pub fn spawn(&self, spawn: Spawn) -> Result<Spawned> {
+        self.spawn_with(spawn.key.as_deref(), |id, parent| self.draft(id, &spawn, parent))
+    }
+
+    pub(crate) fn spawn_with(
+        &self,
+        key: Option<&str>,
+        draft: impl FnOnce(&TaskId, Option<&State>) -> Result<Draft>,
+    ) -> Result<Spawned> {
+        Config::find_max_running(&self.env)?;
+        let id = self.new_id(key)?;
+        let parent = self.caller.as_ref().map(|parent| self.store.load(parent)).transpose()?;
+        let draft = draft(&id, parent.as_ref().map(|(state, _)| state))?;
+        let model =
+            draft.created.settings.models.first().map(|spec| (spec.provider.clone(), spec.model.clone()));
+        let is_new = self.create(draft)?;
+        if parent.is_some() {
+            self.inform_parent(&self.store.load(&id)?.0);
+        }
         self.wake(&id).map_err(|error| {
             error.with_hint(format!("task {id} is recorded; `basis-tasks resume {id}` starts it"))
         })?;
         Ok(Spawned { inbox: self.store.paths(&id).inbox, id, is_new, model: model.filter(|_| is_new) })
+    }
+
+    /// False if the task exists, as one with a key or a child may.
+    pub(crate) fn create(&self, draft: Draft) -> Result<bool> {
+        let Created { id, name, .. } = &draft.created;
+        match self.store.create(id, name.as_deref(), &draft.records(), &draft.env) {
+            Err(basis_tasks_store::Error::Exists(_)) => Ok(false),
+            outcome => Ok(outcome.map(|()| true)?),
+        }
     }
 
     fn new_id(&self, key: Option<&str>) -> Result<TaskId> {
@@ -91,14 +118,16 @@ impl Tasks {
         }
     }
 
-    /// `saved` is the environment to save, which gains what must stay out of the log.
-    fn describe(&self, id: &TaskId, spawn: &Spawn, saved: &mut Env) -> Result<Created> {
-        let parent = self.caller.as_ref().map(|parent| self.store.load(parent)).transpose()?;
-        let inherited = parent.as_ref().map(|(state, _)| &state.settings);
+    pub(crate) fn draft(&self, id: &TaskId, spawn: &Spawn, parent: Option<&State>) -> Result<Draft> {
+        check_text("prompt", &spawn.prompt)?;
+        spawn.name.as_deref().map(check_name).transpose()?;
+        let keys = parent.map(|parent| family::keys_of(&*self.store, parent)).unwrap_or_default();
+        let mut env: Env = keys.clone().into_iter().chain(self.env.clone()).collect();
+        let inherited = parent.map(|parent| &parent.settings);
         let workdir = spawn.workdir.as_deref().unwrap_or(".".as_ref());
         let Resolved { settings, mut briefing, mut sources, connections } =
-            options::resolve(&spawn.options, workdir, &self.env, inherited, SystemClock.now())?;
-        connections.save_in(saved);
+            options::resolve(&spawn.options, workdir, &env, inherited, SystemClock.now())?;
+        connections.save_in(&mut env);
         if let Some(file) = &spawn.prompt_file {
             options::note_file(&mut sources, file);
         }
@@ -107,8 +136,15 @@ impl Tasks {
                 format!("{}\n\n# Your instructions for each message\n\n{}", briefing.system, spawn.prompt)
                     .into();
         }
+        let prompt = (!settings.listener).then(|| Letter::new(MessageId::prompt(), spawn.prompt.as_str()));
         let created = Created::new(id.clone(), &spawn.prompt, settings, briefing);
-        Ok(Created { name: spawn.name.clone(), parent: self.caller.clone(), sources, ..created })
+        let mut created = Created { name: spawn.name.clone(), sources, ..created };
+        if let Some(parent) = parent {
+            family::adopt(parent, &keys, &mut created, &mut env)?;
+        }
+        let events = self.plan_history(spawn, &mut created, &mut env)?;
+        self.check_sandbox(id, &created.settings)?;
+        Ok(Draft { created, events, prompt, env })
     }
 
     pub(super) fn check_sandbox(&self, id: &TaskId, settings: &Settings) -> Result<()> {

@@ -151,6 +151,7 @@ impl Tasks {
         supervisor_pid: Option<u32>,
     ) -> Result<Status> {
         let mut report = TaskReport::of(state, pid.is_some(), SystemClock.now());
+        report.spent = crate::family::with_true_spending(&self.store, state);
         if has_mail && matches!(report.state, TaskState::Done | TaskState::Failed) {
             (report.state, report.reason) = (TaskState::Queued, None);
         }

@@ -72,8 +72,10 @@ impl Tasks {
 
     fn begin_wait(&self, task: &TaskId) -> Result<Follower> {
         let follower = Follower::from_now(&self.store, task)?;
-        if self.caller.as_ref() == Some(task) {
-            return Err(Error::refused("a task cannot wait for itself: it would wait for ever"));
+        if self.is_within(task) {
+            return Err(Error::refused(
+                "a task cannot wait for itself or an ancestor: it would wait for ever",
+            ));
         }
         self.wake(task)?;
         Ok(follower)

@@ -11,7 +11,7 @@ use serde_json::Value;
 use toml::de::DeTable;
 
 use self::table::{Entry, Fault, Table};
-use super::{Definition, Inputs, Workflow};
+use super::{Definition, Inputs, StepName, Workflow};
 
 /// The largest file that is read, and the most steps in it.
 pub const MAX_WORKFLOW_BYTES: usize = 4 << 20;
@@ -34,6 +34,8 @@ pub struct WorkflowFile {
     pub inputs: Inputs,
     /// The inputs that have neither a value nor a default, and so stand as empty.
     pub missing: Vec<String>,
+    /// Where each step begins.
+    pub lines: BTreeMap<StepName, usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -90,5 +92,8 @@ fn read(text: &str, given: &Inputs, flags: StepFlags<'_>) -> Result<WorkflowFile
     let definition = Definition { prelude, steps: drafts.iter().map(|draft| draft.step.clone()).collect() };
     let by_name: BTreeMap<_, _> = drafts.iter().map(|draft| (&draft.step.name, draft)).collect();
     let workflow = Workflow::try_from(definition).map_err(|error| references::locate(&error, &by_name))?;
-    Ok(WorkflowFile { description, workflow, inputs, missing })
+    let breaks: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    let line = |draft: &step::Draft<'_>| breaks.partition_point(|offset| *offset < draft.origin.start()) + 1;
+    let lines = drafts.iter().map(|draft| (draft.step.name.clone(), line(draft))).collect();
+    Ok(WorkflowFile { description, workflow, inputs, missing, lines })
 }

@@ -1,0 +1,41 @@
+//! What makes a new task a child.
+
+use basis_tasks_core::{Agent, Created, ModelSpec, State};
+use basis_tasks_model::{Keys, PRIMARY_KEY};
+use basis_tasks_store::Store;
+
+use crate::{Env, Error, Result};
+
+/// The part of a task's environment that its commands are not given.
+pub(crate) fn keys_of(store: &dyn Store, task: &State) -> Env {
+    let mut saved = store.env(&task.task.id).unwrap_or_default();
+    let keys = Keys::new(&task.settings.models, &saved);
+    saved.retain(|name, value| keys.is_withheld(name, value));
+    saved
+}
+
+/// Makes `child` one of `parent`'s, or says why it cannot be.
+pub(crate) fn adopt(parent: &State, keys: &Env, child: &mut Created, env: &mut Env) -> Result<()> {
+    child.parent = Some(parent.task.id.clone());
+    child.lineage = parent.lineage_of_child().map_err(Error::refused)?;
+    if matches!(child.settings.agent, Agent::Outside(_)) && parent.has_budget_on_replies() {
+        return Err(Error::refused(
+            "an outside agent does not tell what it spends, so it cannot draw on a budget of steps, tokens \
+             or money; use --time-budget or --deadline",
+        ));
+    }
+    keep_key_at_home(&parent.settings.models, keys, &child.settings.models, env);
+    Ok(())
+}
+
+/// The parent's key is for the parent's server. A child that asks another one does not get it.
+pub(super) fn keep_key_at_home(parents: &[ModelSpec], saved: &Env, childs: &[ModelSpec], env: &mut Env) {
+    let server =
+        |models: &[ModelSpec]| Some(models.first()?.base_url.splitn(4, '/').take(3).collect::<String>());
+    let key = std::ffi::OsStr::new(PRIMARY_KEY);
+    if server(parents).zip(server(childs)).is_some_and(|(ours, theirs)| ours != theirs)
+        && env.get(key) == saved.get(key)
+    {
+        env.remove(key);
+    }
+}

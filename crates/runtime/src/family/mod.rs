@@ -1,0 +1,87 @@
+//! Parents and children: making a child, carrying mail between relatives, and reading their logs.
+
+mod birth;
+mod mail;
+mod relatives;
+mod watch;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use basis_tasks_core::{
+    Event, Outcome, State, TaskId,
+    family::{self, FamilyEffect, FamilyEvent, Mission},
+};
+use basis_tasks_store::Store;
+pub(crate) use birth::{adopt, keys_of};
+pub(crate) use mail::prepare_for;
+use relatives::Logs;
+pub(crate) use relatives::{descendants, with_true_spending};
+use watch::Watch;
+
+use crate::{ErrorKind, Result, Spawn, Tasks, workflow};
+
+/// Carries out an agent's effects on its relatives.
+pub(crate) struct Kin {
+    store: Arc<dyn Store>,
+    data_dir: PathBuf,
+    logs: Logs,
+    watch: Watch,
+    outputs: workflow::Outputs,
+}
+
+impl Kin {
+    pub fn new(store: Arc<dyn Store>, data_dir: &Path, id: &TaskId) -> Self {
+        let (logs, outputs) = (Logs::new(store.clone()), workflow::Outputs::new(&store.paths(id)));
+        Self { store, data_dir: data_dir.to_owned(), logs, watch: Watch::new(), outputs }
+    }
+
+    pub async fn perform(&mut self, effect: FamilyEffect, state: &State) -> Result<Event> {
+        Ok(match effect {
+            FamilyEffect::Start { child, mission } => {
+                let outcome = self.start(&child, &mission, state)?;
+                mission.started(child, outcome)
+            }
+            FamilyEffect::Watch(children) => {
+                FamilyEvent::Heard(Box::new(self.watch.silent(&*self.store, state, &children).await)).into()
+            }
+            FamilyEffect::Collect { child, call } => {
+                let last =
+                    self.store.load(&child).map(|(child, _)| child.thread.last.map(|(_, outcome)| outcome));
+                let cause = |cause: String| Outcome::Failed(cause.into());
+                let outcome = last.unwrap_or_else(|error| Some(cause(error.to_string())));
+                family::collected(call, &child, &outcome.unwrap_or_else(|| cause("it gave no answer".into())))
+            }
+            FamilyEffect::Reckon => FamilyEvent::Reckoned(self.logs.reckon(state)).into(),
+        })
+    }
+
+    /// The inner error fails the step or the call. The outer one is for a person to mend.
+    fn start(&mut self, child: &TaskId, mission: &Mission, parent: &State) -> Result<Result<(), String>> {
+        let id = &parent.task.id;
+        let (store, data_dir) = (self.store.clone(), self.data_dir.clone());
+        let tasks = Tasks { env: store.env(id)?, store, data_dir, caller: Some(id.clone()) };
+        let draft = match mission {
+            Mission::Step(unit) => {
+                let assignment = match workflow::assignment(parent, unit) {
+                    Ok(assignment) => assignment,
+                    Err(cause) => return Ok(Err(cause)),
+                };
+                self.outputs.publish(parent)?;
+                let draft = tasks.draft_step(child, parent, unit, assignment);
+                draft.map_err(|error| error.about(format!("step `{unit}` cannot start")))?
+            }
+            Mission::Call { prompt, .. } => {
+                let spawn = Spawn { workdir: Some(parent.settings.workdir.clone()), ..Spawn::new(prompt) };
+                match tasks.draft(child, &spawn, Some(parent)) {
+                    Err(error) if error.kind() == ErrorKind::Refused => return Ok(Err(error.to_string())),
+                    draft => draft?,
+                }
+            }
+        };
+        tasks.create(draft)?;
+        tasks.wake(child).map(Ok)
+    }
+}

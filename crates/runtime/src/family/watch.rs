@@ -1,0 +1,51 @@
+//! Notices the children that cannot send word: those removed, damaged, or unable to write their log.
+
+use std::time::Duration;
+
+use basis_tasks_core::{
+    BlockKind, State, TaskId,
+    family::{Standing, Tidings},
+};
+use basis_tasks_store::{Error, Store};
+use tokio::time::{Instant, sleep_until};
+
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+
+/// It outlives each wait, so that a stream of other news does not put off the next look.
+pub(super) struct Watch {
+    next_look: Instant,
+}
+
+impl Watch {
+    pub fn new() -> Self {
+        Self { next_look: Instant::now() + BETWEEN_LOOKS }
+    }
+
+    /// Waits until one of `children` owes tidings that it will never send, and gives them.
+    pub async fn silent(&mut self, store: &dyn Store, parent: &State, children: &[TaskId]) -> Tidings {
+        loop {
+            sleep_until(self.next_look).await;
+            self.next_look = Instant::now() + BETWEEN_LOOKS;
+            if let Some(tidings) = children.iter().find_map(|child| unsent(store, parent, child)) {
+                return tidings;
+            }
+        }
+    }
+}
+
+fn unsent(store: &dyn Store, parent: &State, id: &TaskId) -> Option<Tidings> {
+    let known = parent.life.family.children.get(id)?;
+    if store.is_locked(id).unwrap_or(false) {
+        return None;
+    }
+    let stuck = |on, reason| Tidings::on_behalf(id, known, Standing::Blocked { on, reason, pending: None });
+    let has_mail = store.has_mail(id).unwrap_or(false);
+    let tidings = match (store.load(id), store.storage_block(id).ok().flatten()) {
+        (Err(Error::NoSuchTask(_)), _) => Tidings::on_behalf(id, known, Standing::Ended),
+        (Err(error), _) => stuck(BlockKind::Error, error.to_string()),
+        (_, Some(cause)) => stuck(BlockKind::Storage, format!("its log cannot be written: {cause}")),
+        _ if has_mail => return None,
+        (Ok((child, _)), None) => Tidings { as_of: child.seq.max(known.heard), ..Tidings::of(&child) },
+    };
+    parent.life.family.is_news(&tidings).then_some(tidings)
+}

@@ -1,0 +1,115 @@
+//! A step as a child task.
+
+use std::{collections::BTreeSet, path::Path};
+
+use basis_tasks_core::{
+    Agent, Replayer, SHELL, State, TaskId,
+    workflow::{Assignment, StepName, Unit},
+};
+use serde_json::Value;
+
+use super::{OUTPUTS_VARIABLE, Outputs};
+use crate::{
+    Error, Options, Result, Spawn, Tasks,
+    tasks::{Draft, check_text},
+};
+
+/// The flags of `spawn` that are no [`Options`].
+const OWN_KEYS: [&str; 4] = ["name", "workdir", "worktree", "setup"];
+
+/// The keys with which a step sets `spawn`'s flags. A listener never answers, so no step is one.
+pub(super) fn keys() -> Vec<&'static str> {
+    Options::KEYS.iter().copied().filter(|key| *key != "listener").chain(OWN_KEYS).collect()
+}
+
+pub(super) fn set(spawn: &mut Spawn, key: &str, value: &Value) -> Result<(), String> {
+    let text = || value.as_str().map(str::to_owned).ok_or("this takes text in quotes");
+    match key {
+        "name" => spawn.name = Some(text()?),
+        "workdir" => spawn.workdir = Some(text()?.into()),
+        "worktree" => spawn.worktree = value.as_bool().ok_or("this takes true or false")?,
+        "setup" => spawn.setup = Some(text()?),
+        _ => spawn.options.set(key, value)?,
+    }
+    Ok(())
+}
+
+/// What the unit's child is to do, or why it can never be asked.
+pub(crate) fn assignment(parent: &State, unit: &Unit) -> Result<Assignment, String> {
+    let assignment = with_defaults(parent, unit)?;
+    check_text("prompt", &assignment.text).map_err(|error| error.to_string())?;
+    Ok(assignment)
+}
+
+fn with_defaults(parent: &State, unit: &Unit) -> Result<Assignment, String> {
+    let course = parent.thread.course.as_ref().ok_or("the task is no workflow")?;
+    let mut assignment = course.flow.assignment(unit, &parent.thread.values)?;
+    if assignment.is_command {
+        assignment.flags.insert("agent".to_owned(), "shell".into());
+    } else if assignment.flags.get("agent").is_none_or(|agent| Some(agent) == course.defaults.get("agent")) {
+        for (key, value) in &course.defaults {
+            assignment.flags.entry(key).or_insert_with(|| value.clone());
+        }
+    }
+    Ok(assignment)
+}
+
+impl Tasks {
+    pub(crate) fn draft_step(
+        &self,
+        id: &TaskId,
+        parent: &State,
+        unit: &Unit,
+        assignment: Assignment,
+    ) -> Result<Draft> {
+        let Assignment { text, title, is_command, has_pasted_text, is_idempotent, flags, mut env } =
+            assignment;
+        let mut spawn = Spawn::new(text);
+        for (key, value) in &flags {
+            set(&mut spawn, key, value).map_err(|problem| Error::refused(format!("{key}: {problem}")))?;
+        }
+        spawn.workdir = Some(parent.settings.workdir.join(spawn.workdir.unwrap_or_default()));
+        // Items, rounds and attempts are many tasks, and a name is one task's.
+        spawn.name.take_if(|name| self.store.find(name).is_ok());
+
+        let mut draft = self.draft(id, &spawn, Some(parent))?;
+        let created = &mut draft.created;
+        if created.settings.agent == Agent::Shell && !is_command && has_pasted_text {
+            return Err(Error::refused(
+                "its prompt would reach a shell with text pasted into it; write it as `run`",
+            ));
+        }
+        let outputs = Outputs::folder(&self.store.paths(&parent.task.id));
+        env.insert(OUTPUTS_VARIABLE.to_owned(), outputs.to_string_lossy().into_owned());
+        (created.title, created.settings.variables, created.lineage.step) = (title, env, Some(unit.clone()));
+        if is_idempotent && is_command {
+            created.briefing.repeatable.insert(SHELL.to_owned());
+        }
+        Ok(draft)
+    }
+
+    /// Drafts each kind of step, so that a setting which could never work is refused before any has run.
+    pub(super) fn rehearse(&self, workflow: &Draft, origin: &Path) -> Result<(), (StepName, Error)> {
+        let mut replayer = Replayer::new();
+        let is_whole = workflow.records().iter().all(|record| replayer.feed(record).is_ok());
+        let Some(mut parent) = replayer.into_state().filter(|_| is_whole) else { return Ok(()) };
+        // A worktree is made only when the task starts.
+        parent.settings.workdir = origin.to_owned();
+        let parent = &parent;
+        let tasks = Self { env: workflow.env.clone(), ..self.clone() };
+        let mut seen = BTreeSet::new();
+        for step in parent.flow().iter().flat_map(|flow| flow.workflow().steps()) {
+            let unit = Unit { step: step.name.clone(), item: None };
+            let Ok(mut assignment) = with_defaults(parent, &unit) else { continue };
+            // An earlier step may make the folder, or the repository.
+            assignment.flags.retain(|key, _| !OWN_KEYS.contains(&key.as_str()));
+            assignment.text = unit.to_string();
+            if seen.insert((Value::Object(assignment.flags.clone()).to_string(), assignment.has_pasted_text))
+            {
+                let id = parent.task.id.child(&unit);
+                tasks.draft_step(&id, parent, &unit, assignment).map_err(|error| (unit.step, error))?;
+            }
+        }
+        Ok(())
+    }
+}
