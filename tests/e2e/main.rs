@@ -1,8 +1,12 @@
 //! End-to-end tests of the binary: a module for each verb or topic, in one program so that it links once.
 
+mod attach;
+mod attach_terminal;
 mod context;
 mod host;
+mod logs;
 mod network;
 mod providers;
 mod recovery;
 mod supervision;
+mod top;

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::fd::AsFd;
 use std::process::Child;
 
-use rustix::termios::{LocalModes, tcgetattr};
+use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
 use crate::Invocation;
 use crate::command::Capture;
@@ -21,6 +21,8 @@ pub struct Terminal {
     child: Child,
     keyboard: File,
     output: Capture,
+    /// Each change of size: how much had been written, then rows and columns.
+    resizes: Vec<(usize, u16, u16)>,
 }
 
 impl Terminal {
@@ -41,7 +43,7 @@ impl Terminal {
             .current_dir(&call.dir)
             .spawn(pts)
             .expect("the program starts");
-        Self { child, keyboard, output: Capture::of(pty) }
+        Self { child, keyboard, output: Capture::of(pty), resizes: Vec::new() }
     }
 
     pub fn pid(&self) -> Pid {
@@ -55,6 +57,16 @@ impl Terminal {
     pub fn type_line(&self, line: &str) {
         self.press(line);
         self.press(Self::ENTER);
+    }
+
+    pub fn paste(&self, text: &str) {
+        self.press(&format!("\x1b[200~{text}\x1b[201~"));
+    }
+
+    pub fn resize(&mut self, rows: u16, columns: u16) {
+        self.resizes.push((self.written().len(), rows, columns));
+        let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+        tcsetwinsize(&self.keyboard, size).expect("it takes a size");
     }
 
     /// What a person sees now.
@@ -78,8 +90,10 @@ impl Terminal {
     /// Whether a shell could use the terminal: it echoes, edits lines and shows its cursor.
     pub fn is_restored(&self) -> bool {
         let modes = tcgetattr(&self.keyboard).expect("a terminal").local_modes;
+        let terminal = self.emulate();
+        let screen = terminal.screen();
         modes.contains(LocalModes::ECHO | LocalModes::ICANON | LocalModes::ISIG)
-            && !self.emulate().screen().hide_cursor()
+            && !(screen.hide_cursor() || screen.alternate_screen() || screen.bracketed_paste())
     }
 
     #[track_caller]
@@ -112,7 +126,13 @@ impl Terminal {
 
     fn emulate(&self) -> vt100::Parser {
         let mut terminal = vt100::Parser::new(ROWS.try_into().unwrap(), COLUMNS.try_into().unwrap(), 0);
-        terminal.process(self.written().as_bytes());
+        let (written, mut shown) = (self.written().into_bytes(), 0);
+        for &(length, rows, columns) in &self.resizes {
+            terminal.process(&written[shown..length]);
+            terminal.screen_mut().set_size(rows.try_into().unwrap(), columns.try_into().unwrap());
+            shown = length;
+        }
+        terminal.process(&written[shown..]);
         terminal
     }
 }

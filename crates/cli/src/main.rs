@@ -5,6 +5,7 @@ mod exit;
 mod input;
 mod render;
 mod verbs;
+mod view;
 mod waiting;
 
 use std::{path::PathBuf, process::ExitCode};

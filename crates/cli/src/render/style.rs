@@ -25,7 +25,7 @@ pub struct Screen {
     pub is_live: bool,
     /// `None` for a pipe or file.
     pub columns: Option<usize>,
-    has_colour: bool,
+    pub has_colour: bool,
 }
 
 impl Screen {

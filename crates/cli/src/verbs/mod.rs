@@ -2,11 +2,13 @@
 
 mod answer;
 mod approve;
+mod attach;
 mod cancel;
 mod deny;
 mod gc;
 mod inbox;
 mod list;
+mod logs;
 mod pause;
 mod resume;
 mod rm;
@@ -15,6 +17,7 @@ mod shutdown;
 mod spawn;
 mod status;
 mod supervise;
+mod top;
 mod wait;
 
 use crate::{context::Context, exit::Exit};
@@ -24,12 +27,15 @@ use crate::{context::Context, exit::Exit};
 #[expect(clippy::large_enum_variant, reason = "there is one, for a moment")]
 pub enum Verb {
     Spawn(spawn::Args),
+    Attach(attach::Args),
     Send(send::Args),
     Wait(wait::Args),
 
     Status(status::Args),
     List(list::Args),
+    Logs(logs::Args),
     Inbox(inbox::Args),
+    Top(top::Args),
 
     Pause(pause::Args),
     Resume(resume::Args),
@@ -48,12 +54,15 @@ impl Verb {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
         match self {
             Self::Spawn(args) => args.run(context),
+            Self::Attach(args) => args.run(context),
             Self::Send(args) => args.run(context),
             Self::Wait(args) => args.run(context),
 
             Self::Status(args) => args.run(context),
             Self::List(args) => args.run(context),
+            Self::Logs(args) => args.run(context),
             Self::Inbox(args) => args.run(context),
+            Self::Top(args) => args.run(context),
 
             Self::Pause(args) => args.run(context),
             Self::Resume(args) => args.run(context),

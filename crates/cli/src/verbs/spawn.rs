@@ -2,11 +2,13 @@ use std::path::PathBuf;
 
 use basis_tasks_runtime::{MessageId, Options, Span, Spawn, Spawned};
 
+use super::attach;
 use crate::{
     context::Context,
     exit::{Exit, Refused},
     input,
     render::output,
+    view::Keyboard,
     waiting::Reply,
 };
 
@@ -39,6 +41,9 @@ pub struct Args {
     /// Stay, and print the answer in place of the id
     #[arg(long)]
     wait: bool,
+    /// Stay, and follow it live as `attach` does
+    #[arg(long, conflicts_with = "wait")]
+    attach: bool,
     /// Stop waiting after this long; the task goes on
     #[arg(long, value_name = "DURATION", requires = "wait")]
     timeout: Option<Span>,
@@ -48,9 +53,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
-        if self.wait && self.options.listener == Some(true) {
-            let problem =
-                "a listener's prompt gets no answer to wait for; leave out --wait, and use `send --wait`";
+        let will_wait = self.wait || self.attach && attach::keyboard(context) == Keyboard::None;
+        if will_wait && self.options.listener == Some(true) {
+            let problem = "a listener's prompt gets no answer to wait for; leave out --wait or --attach, and use `send --wait`";
             return Err(Refused(problem.into()).into());
         }
         let mut spawn = Spawn::new(input::text(self.prompt, self.file.as_deref())?);
@@ -60,7 +65,11 @@ impl Args {
         introduce(context, &spawned);
 
         let id = &spawned.id;
-        if !self.wait {
+        if self.attach {
+            if let Some(exit) = attach::to_prompt(context, id)? {
+                return Ok(exit);
+            }
+        } else if !self.wait {
             if context.json { output::json(&context.tasks.status(id)?) } else { output::line(id) }?;
             return Ok(Exit::Done);
         }

@@ -1,0 +1,214 @@
+//! Shows a task until the person leaves or, with nobody at the keyboard, until the wait is over.
+
+use std::{
+    io,
+    sync::mpsc::Receiver,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use basis_tasks_runtime::{BlockKind, Feed, News, Status, TaskId, TaskState, Timestamp, What};
+
+use super::prompt::{Prompt, Typed};
+use crate::{
+    context::Context,
+    render::{Tone, now},
+    view::{Console, Deed, Footer, Input, Keyboard, Pane, Transcript, status_line},
+    waiting::advice,
+};
+
+/// Streamed text and output ring no bell.
+const WHILE_WORKING: Duration = Duration::from_millis(50);
+/// Nor does the death of the supervisor.
+const WHILE_IDLE: Duration = Duration::from_millis(500);
+/// A long history is written out in parts of so many updates.
+const NEWS_AT_ONCE: usize = 256;
+
+pub enum Left<T> {
+    Detached,
+    /// By Ctrl+C.
+    Interrupted(Box<Status>),
+    Cancelled,
+    /// With what was waited for.
+    Over(T),
+}
+
+pub struct Session<'a> {
+    context: &'a Context,
+    task: &'a TaskId,
+    console: &'a Console,
+    feed: Feed,
+    pub transcript: Transcript,
+    pane: Pane,
+    /// If somebody is there to type.
+    prompt: Option<Prompt>,
+    /// When the present activity began.
+    since: Timestamp,
+    interrupts: u32,
+    /// The reason of the block that advice was last given for.
+    advised: Option<String>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(context: &'a Context, task: &'a TaskId, console: &'a Console) -> Result<Self> {
+        let prompt = (console.keyboard != Keyboard::None).then(Prompt::default);
+        let pane = if prompt.is_some() { Pane::on_stdout() } else { Pane::on_stderr() };
+        let (feed, transcript, since) = (context.tasks.feed(task)?, Transcript::default(), now());
+        Ok(Self {
+            context,
+            task,
+            console,
+            feed,
+            transcript,
+            pane,
+            prompt,
+            since,
+            interrupts: 0,
+            advised: None,
+        })
+    }
+
+    pub fn run<T>(mut self, waited: Option<&Receiver<T>>) -> Result<Left<T>> {
+        let left = self.follow(waited);
+        let _ = self.pane.clear(&mut self.transcript.page);
+        left
+    }
+
+    fn follow<T>(&mut self, waited: Option<&Receiver<T>>) -> Result<Left<T>> {
+        let mut revived = Instant::now();
+        self.feed.bell();
+        loop {
+            // Looked at first, so that all that led up to it is shown.
+            let over = waited.and_then(|waited| waited.try_recv().ok());
+            let status = self.show()?;
+            let has_stopped = !status.state.is_working();
+            match over {
+                _ if self.interrupts > 2 || self.interrupts > 0 && has_stopped => {
+                    return Ok(Left::Interrupted(status.into()));
+                }
+                Some(over) if self.interrupts == 0 => return Ok(Left::Over(over)),
+                _ if waited.is_none() && status.state == TaskState::Cancelled => return Ok(Left::Cancelled),
+                _ => {}
+            }
+            if waited.is_none() && revived.elapsed() >= WHILE_IDLE {
+                self.feed.revive()?;
+                revived = Instant::now();
+            }
+            self.console.wait(self.feed.bell(), if has_stopped { WHILE_IDLE } else { WHILE_WORKING });
+            while let Some(input) = self.console.next_input() {
+                if !self.take(input, &status)? {
+                    self.show()?;
+                    return Ok(Left::Detached);
+                }
+            }
+        }
+    }
+
+    /// A screen that cannot be written to must not change how the wait ends, so its errors are passed over.
+    fn show(&mut self) -> Result<Status> {
+        let Self { feed, transcript, pane, since, .. } = self;
+        let mut updates = (1..=NEWS_AT_ONCE).cycle();
+        feed.read(|news| {
+            if let News::Happened(happening) = &news
+                && begins_activity(&happening.what)
+            {
+                *since = happening.time;
+            }
+            transcript.add(&news);
+            if updates.next() == Some(NEWS_AT_ONCE) {
+                let _ = pane.show(&mut transcript.page, Footer::default());
+            }
+        })?;
+        let status = self.feed.status()?;
+        self.advise(&status);
+        let footer = self.footer(&status);
+        let _ = self.pane.show(&mut self.transcript.page, footer);
+        Ok(status)
+    }
+
+    /// For a block that cannot be settled in place. Without a prompt, the end of the wait gives the advice.
+    fn advise(&mut self, status: &Status) {
+        let is_stuck =
+            status.state == TaskState::Blocked && status.pending.is_none() && self.prompt.is_some();
+        let reason = status.reason.clone().filter(|_| is_stuck);
+        if reason.is_some() && reason != self.advised {
+            if status.blocked_on == Some(BlockKind::Storage) {
+                // The log could not record it.
+                self.transcript
+                    .note(Tone::Warning, &format!("Blocked: {}", reason.as_deref().unwrap_or_default()));
+            }
+            self.transcript.note(Tone::Faint, &advice(self.context, status).join("\n"));
+        }
+        self.advised = reason;
+    }
+
+    fn footer(&mut self, status: &Status) -> Footer {
+        let (columns, rows) = Pane::room();
+        let line = status_line::of(status, self.since, now(), columns);
+        let below = self.prompt.as_mut().map(|prompt| prompt.layout(status, (columns, rows - 1)));
+        below.unwrap_or_default().under(vec![line])
+    }
+
+    /// False if the person detaches.
+    fn take(&mut self, input: Input, status: &Status) -> io::Result<bool> {
+        match (input, &mut self.prompt) {
+            (Input::Key(key), Some(prompt)) => match prompt.press(key) {
+                Typed::Nothing => {}
+                Typed::Detach => return Ok(false),
+                Typed::Deed(deed) => self.perform(&deed),
+            },
+            (Input::Paste(text), Some(prompt)) => prompt.paste(&text),
+            (Input::Interrupt, _) => self.interrupt(status),
+            (Input::Suspend, _) => {
+                let _ = self.pane.clear(&mut self.transcript.page);
+                self.console.suspend()?;
+            }
+            (Input::Ending(signal), _) => {
+                let _ = self.pane.clear(&mut self.transcript.page);
+                self.console.die(signal);
+            }
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn interrupt(&mut self, status: &Status) {
+        self.interrupts += 1;
+        if self.interrupts <= 2 {
+            self.perform(&Deed::Pause { now: self.interrupts == 2 });
+        }
+        if self.interrupts == 1
+            && status.phase.as_deref().is_some_and(|phase| phase != "asking the model")
+            && status.state.is_working()
+        {
+            self.transcript
+                .note(Tone::Warning, "What is running may finish first. Press Ctrl+C again to end it now.");
+        }
+    }
+
+    /// Success shows in the log. On a failure the person's text goes back into the line.
+    fn perform(&mut self, deed: &Deed) {
+        if let Err(error) = deed.perform(&self.context.tasks, self.task) {
+            self.transcript.note(Tone::Bad, &format!("That did not work: {error}"));
+            if let (Deed::Send(text) | Deed::Answer(_, text), Some(prompt)) = (deed, &mut self.prompt)
+                && self.console.keyboard == Keyboard::Keys
+            {
+                prompt.paste(text);
+            }
+        }
+    }
+}
+
+fn begins_activity(what: &What) -> bool {
+    matches!(
+        what,
+        What::Message { .. }
+            | What::Reply { .. }
+            | What::CallStarted { .. }
+            | What::Call { .. }
+            | What::CheckStarted { .. }
+            | What::Check { .. }
+            | What::Resumed
+            | What::Approved { .. }
+    )
+}

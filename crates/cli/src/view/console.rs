@@ -1,0 +1,215 @@
+//! One place to wait for keys, signals and a task's news.
+
+use std::{
+    io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write},
+    os::fd::{AsFd, BorrowedFd},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, SyncSender},
+    },
+    thread,
+    time::Duration,
+};
+
+use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use signal_hook::{
+    consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH},
+    iterator::Signals,
+    low_level::emulate_default_handler,
+};
+
+use super::{Surface, terminal};
+use crate::render::Screen;
+
+/// Past this many unread inputs, their senders wait.
+const BACKLOG: usize = 4096;
+
+#[derive(Debug)]
+pub enum Input {
+    Key(KeyEvent),
+    Paste(String),
+    /// Ctrl+C, as a key or as a signal.
+    Interrupt,
+    /// Ctrl+Z. Tidy up, then [`Console::suspend`].
+    Suspend,
+    /// The process is to end by this signal. Tidy up, then [`Console::die`].
+    Ending(i32),
+    /// The screen has another size, or a [job](Console::start) has news.
+    Refresh,
+}
+
+/// How typing reaches us.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keyboard {
+    /// Nobody is there to type.
+    None,
+    /// A terminal that cannot redraw edits lines by itself.
+    Lines,
+    Keys,
+}
+
+impl Keyboard {
+    pub fn detect() -> Self {
+        let group = rustix::termios::tcgetpgrp(io::stdin());
+        let is_in_background = group.is_ok_and(|group| group != rustix::process::getpgrp());
+        match () {
+            () if is_in_background || !io::stdin().is_terminal() || !io::stdout().is_terminal() => Self::None,
+            () if Screen::stdout().is_live => Self::Keys,
+            () => Self::Lines,
+        }
+    }
+}
+
+/// Make one per process. Dropping it puts the terminal back.
+pub struct Console {
+    pub keyboard: Keyboard,
+    inputs: Receiver<Input>,
+    knocks: PipeReader,
+    door: Door,
+}
+
+/// Lets another thread hand in an input.
+#[derive(Clone)]
+pub struct Door {
+    inputs: SyncSender<Input>,
+    knocks: Arc<PipeWriter>,
+}
+
+impl Door {
+    /// False once the console is gone.
+    pub fn send(&self, input: Input) -> bool {
+        let is_open = self.inputs.send(input).is_ok();
+        // A full pipe is readable already.
+        let _ = (&*self.knocks).write(&[0]);
+        is_open
+    }
+}
+
+impl Console {
+    pub fn open(keyboard: Keyboard, surface: Surface) -> io::Result<Self> {
+        let ((knocks, knocker), (sender, inputs)) = (io::pipe()?, mpsc::sync_channel(BACKLOG));
+        rustix::io::ioctl_fionbio(&knocks, true)?;
+        rustix::io::ioctl_fionbio(&knocker, true)?;
+        let console =
+            Self { keyboard, inputs, knocks, door: Door { inputs: sender, knocks: knocker.into() } };
+
+        let mut signals = Signals::new([SIGINT, SIGWINCH, SIGTERM, SIGQUIT, SIGTSTP])?;
+        if keyboard != Keyboard::None {
+            // Otherwise it stays as it was, which `nohup` relies on.
+            signals.add_signal(SIGHUP)?;
+        }
+        console.start(move |door| signals.forever().all(|signal| door.send(signal_input(signal))))?;
+        console.take(surface)?;
+        match keyboard {
+            Keyboard::None => {}
+            Keyboard::Lines => console.start(read_lines)?,
+            Keyboard::Keys => console.start(read_keys)?,
+        }
+        Ok(console)
+    }
+
+    pub fn take(&self, surface: Surface) -> io::Result<()> {
+        if self.keyboard == Keyboard::Keys { terminal::take(surface) } else { Ok(()) }
+    }
+
+    /// For a [`Surface::Whole`].
+    pub fn clear(&self) -> io::Result<()> {
+        terminal::send("\x1b[2J")
+    }
+
+    /// Columns and rows.
+    pub fn size(&self) -> (u16, u16) {
+        terminal::size()
+    }
+
+    /// Runs `job` on a thread of its own, which ends with the process.
+    pub fn start<T>(&self, job: impl FnOnce(&Door) -> T + Send + 'static) -> io::Result<()> {
+        let door = self.door.clone();
+        thread::Builder::new().spawn(move || drop(job(&door))).map(drop)
+    }
+
+    /// Runs `job` on a thread of its own, and wakes [`wait`](Self::wait) once its result can be had.
+    pub fn later<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<Receiver<T>> {
+        let (sender, result) = mpsc::sync_channel(1);
+        self.start(move |door| sender.send(job()).is_ok() && door.send(Input::Refresh))?;
+        Ok(result)
+    }
+
+    /// Sleeps until there is an input, `news` is readable, or `timeout` has passed.
+    pub fn wait(&self, news: Option<BorrowedFd<'_>>, timeout: Duration) {
+        let sources = news.into_iter().chain([self.knocks.as_fd()]);
+        let mut sources: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        // Waking early, as for a signal, does no harm.
+        let _ = poll(&mut sources, Timespec::try_from(timeout).ok().as_ref());
+        while (&self.knocks).read(&mut [0; 512]).is_ok_and(|count| count > 0) {}
+    }
+
+    pub fn next_input(&self) -> Option<Input> {
+        self.inputs.try_recv().ok()
+    }
+
+    /// Gives the terminal back to the shell, and returns when the process is continued.
+    pub fn suspend(&self) -> io::Result<()> {
+        let surface = terminal::give_back();
+        emulate_default_handler(SIGTSTP)?;
+        surface.map_or(Ok(()), terminal::take)
+    }
+
+    /// Ends as if the signal had not been caught, but with the terminal put back.
+    pub fn die(&self, signal: i32) -> ! {
+        terminal::give_back();
+        let _ = emulate_default_handler(signal);
+        std::process::exit(128 + signal)
+    }
+}
+
+impl Drop for Console {
+    fn drop(&mut self) {
+        terminal::give_back();
+    }
+}
+
+fn signal_input(signal: i32) -> Input {
+    match signal {
+        SIGINT => Input::Interrupt,
+        SIGTSTP => Input::Suspend,
+        SIGWINCH => Input::Refresh,
+        _ => Input::Ending(signal),
+    }
+}
+
+fn read_keys(door: &Door) {
+    // A terminal that has hung up only stops being one, so look now and then.
+    const LOOK: Duration = Duration::from_secs(1);
+    let control = |key: &KeyEvent, c| key.modifiers == KeyModifiers::CONTROL && key.code == KeyCode::Char(c);
+    loop {
+        let input = match event::poll(LOOK).and_then(|is_ready| is_ready.then(event::read).transpose()) {
+            Ok(Some(Event::Key(key))) if control(&key, 'c') => Input::Interrupt,
+            Ok(Some(Event::Key(key))) if control(&key, 'z') => Input::Suspend,
+            Ok(Some(Event::Key(key))) if control(&key, 'j') => Input::Key(KeyCode::Enter.into()),
+            Ok(Some(Event::Key(key))) => Input::Key(key),
+            Ok(Some(Event::Paste(text))) => Input::Paste(text),
+            _ if io::stdin().is_terminal() => continue,
+            _ => break,
+        };
+        if !door.send(input) {
+            return;
+        }
+    }
+    door.send(Input::Ending(SIGHUP));
+}
+
+fn read_lines(door: &Door) {
+    for line in io::stdin().lines() {
+        match line {
+            Ok(line) => door.send(Input::Paste(line)) && door.send(Input::Key(KeyCode::Enter.into())),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => continue,
+            Err(_) => break,
+        };
+    }
+    door.send(Input::Key(KeyEvent::new(KeyCode::Char('d'), KeyModifiers::CONTROL)));
+}

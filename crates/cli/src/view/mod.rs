@@ -1,0 +1,20 @@
+//! The parts that `attach`, `logs` and `top` are made of.
+
+mod calls;
+mod console;
+mod deed;
+mod editor;
+mod page;
+mod pane;
+pub mod recovery;
+pub mod status_line;
+mod terminal;
+mod transcript;
+
+pub use console::{Console, Door, Input, Keyboard};
+pub use deed::Deed;
+pub use editor::{Edited, Editor};
+pub use page::{Line, Page};
+pub use pane::{Footer, Pane};
+pub use terminal::Surface;
+pub use transcript::Transcript;

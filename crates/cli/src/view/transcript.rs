@@ -1,0 +1,231 @@
+//! A task's updates as a conversation that people read. What came live is not shown again from the log.
+
+use std::mem;
+
+use basis_tasks_runtime::{
+    Call, CallId, MessageId, News, Outcome, Pending, PlanStep, Remedy, Span, StepStatus, Subject, Verdict,
+    What,
+};
+
+use super::{
+    Page,
+    calls::{self, GUTTER},
+    recovery::{self, Tense},
+};
+use crate::render::{Tone, one_line, pending_call};
+
+#[derive(Debug, Default)]
+pub struct Transcript {
+    pub page: Page,
+    /// What has been shown of the reply that is streaming in.
+    streamed: String,
+    /// The call whose heading has been shown.
+    headed: Option<CallId>,
+    has_streamed_output: bool,
+    /// Whether the turn's last reply or command stands for its answer.
+    has_shown_answer: bool,
+    has_run_check: bool,
+    plan: Vec<PlanStep>,
+}
+
+impl Transcript {
+    pub fn add(&mut self, news: &News) {
+        match news {
+            News::Happened(happening) => self.tell(&happening.what),
+            News::Text(text) => {
+                self.say(text);
+                self.streamed.push_str(text);
+            }
+            News::TextDropped => self.drop_text(),
+            News::Output(text) => {
+                self.has_streamed_output = true;
+                self.page.flow(GUTTER, Tone::Plain, text);
+            }
+            News::OutputSkipped { bytes } => {
+                self.page.item((Tone::Faint, GUTTER), Tone::Faint, &format!("[… {bytes} bytes left out …]"));
+            }
+            _ => {}
+        }
+    }
+
+    /// A remark of ours, as opposed to the task's own words.
+    pub fn note(&mut self, tone: Tone, text: &str) {
+        self.page.item((tone, if tone == Tone::Faint { "· " } else { "! " }), tone, text);
+    }
+
+    fn tell(&mut self, what: &What) {
+        match what {
+            What::AgentCrashed { pid } => self.note(Tone::Warning, &format!("The agent (pid {pid}) died.")),
+            What::Recovered { recovery, after_crash } => {
+                let lead = if *after_crash { "Recovered." } else { "Taken up again." };
+                let told = recovery::sentences(recovery, Tense::Done).join("\n");
+                self.page.item((Tone::Good, "↻ "), Tone::Good, &format!("{lead} {told}"));
+            }
+            What::Queued { message, text } => {
+                self.note(Tone::Faint, &format!("Queued {message}: {}", one_line(text, 60)));
+            }
+            What::Message { text, steered, .. } => {
+                self.page.gap();
+                self.page.item((Tone::Busy, if *steered { ">> " } else { "> " }), Tone::Strong, text);
+                self.page.gap();
+                self.has_shown_answer = false;
+            }
+            What::Ended { message, outcome } => self.end(message, outcome),
+
+            What::Reply { text, .. } => self.reply(text),
+            What::Retry { delay_ms, cause } => {
+                self.note(Tone::Warning, &format!("Asking again in {delay_ms}: {cause}"));
+            }
+            What::ModelSwitched { model, cause } => {
+                self.note(Tone::Warning, &format!("Switched to {model}: {cause}"))
+            }
+            What::Compacted { .. } => self.note(Tone::Faint, "The conversation was summarised to make room."),
+
+            What::CallStarted { call } => {
+                self.has_streamed_output = false;
+                self.head(call);
+            }
+            What::Call { call, success: true, .. } if call.tool == "plan" => {}
+            What::Call { call, success, duration_ms, output, ending } => {
+                self.head(call);
+                match ending {
+                    Some(ending) => self.end_command(*success, output, ending, *duration_ms),
+                    None => calls::result(&mut self.page, call, *success, output),
+                }
+                self.has_shown_answer = ending.is_some();
+            }
+            What::Plan { steps } => self.plan(steps),
+
+            What::Child { task } => self.note(Tone::Faint, &format!("Started the child task {task}.")),
+            What::StepStarted { step, task } => {
+                self.page.item((Tone::Busy, "▸ "), Tone::Plain, &format!("{step} (task {task})"))
+            }
+            What::Step { step, success, output } => calls::step(&mut self.page, step, *success, output),
+
+            What::CheckStarted { command } => {
+                (self.has_streamed_output, self.has_run_check) = (false, true);
+                self.page.item((Tone::Busy, "check $ "), Tone::Strong, command);
+            }
+            What::Check { success, duration_ms, output, ending, .. } => {
+                self.end_command(*success, output, ending.as_deref().unwrap_or("ended"), *duration_ms);
+            }
+            What::Validated { subject, verdict } => self.verdict(*subject, verdict),
+            What::Remedied { remedy: Remedy::Alternative } => {
+                self.note(Tone::Faint, "The failure goes to the next model, if there is one.");
+            }
+            What::Remedied { .. } => self.note(Tone::Faint, "The model is shown the failure."),
+
+            What::Paused { now: false } => self.note(Tone::Warning, "Paused."),
+            What::Paused { now: true } => {
+                self.note(Tone::Warning, "Paused, without waiting for any command.")
+            }
+            What::Resumed => self.note(Tone::Faint, "Resumed."),
+            What::Blocked { reason, pending, .. } => self.block(reason, pending.as_deref()),
+            What::Approved { call } => self.note(Tone::Faint, &format!("Approved {call}.")),
+            What::Cancelled => self.note(Tone::Bad, "Cancelled."),
+            What::Note { text } => self.note(Tone::Faint, text),
+            _ => {}
+        }
+    }
+
+    fn say(&mut self, text: &str) {
+        if self.streamed.is_empty() && !text.is_empty() {
+            self.page.gap();
+        }
+        self.page.flow("  ", Tone::Plain, text);
+    }
+
+    fn reply(&mut self, text: &str) {
+        if !text.starts_with(&self.streamed) {
+            self.drop_text();
+        }
+        if !text.trim().is_empty() {
+            self.say(&text[self.streamed.len()..]);
+            self.page.gap();
+        }
+        self.page.end_line();
+        self.streamed.clear();
+        self.has_shown_answer = true;
+    }
+
+    fn drop_text(&mut self) {
+        if !mem::take(&mut self.streamed).is_empty() {
+            self.note(Tone::Faint, "That reply was cut off, and does not count.");
+        }
+    }
+
+    fn end(&mut self, message: &MessageId, outcome: &Outcome) {
+        let subject =
+            if message.is_prompt() { "The prompt".to_owned() } else { format!("Message {message}") };
+        let (verb, cause) = match outcome {
+            Outcome::Answered(_) if self.has_shown_answer => return,
+            Outcome::Answered(answer) => return self.reply(answer),
+            // The failed command's output has just been shown.
+            Outcome::Failed(cause) if self.has_shown_answer => {
+                ("failed", cause.lines().last().unwrap_or_default())
+            }
+            Outcome::Withdrawn(cause) => ("was withdrawn", &**cause),
+            Outcome::Rejected(cause) => ("was rejected", &**cause),
+            other => ("failed", &**other.text()),
+        };
+        self.page.item((Tone::Bad, "✗ "), Tone::Bad, &format!("{subject} {verb}: {cause}"));
+    }
+
+    fn head(&mut self, call: &Call) {
+        if self.headed.replace(call.id) != Some(call.id) {
+            calls::heading(&mut self.page, call);
+        }
+    }
+
+    fn end_command(&mut self, success: bool, output: &str, ending: &str, duration: Span) {
+        if !mem::take(&mut self.has_streamed_output) {
+            self.page.flow(GUTTER, Tone::Plain, output);
+        }
+        calls::ending(&mut self.page, success, ending, duration);
+    }
+
+    /// Shows a new plan whole. Progress within it belongs to the status line.
+    fn plan(&mut self, steps: &[PlanStep]) {
+        let earlier = mem::replace(&mut self.plan, steps.to_vec());
+        let is_same_plan = earlier.iter().map(|step| &step.title).eq(steps.iter().map(|step| &step.title));
+        for step in steps.iter().filter(|step| !is_same_plan || !earlier.contains(step)) {
+            let (tone, mark) = match step.status {
+                StepStatus::Done => (Tone::Good, "[x] "),
+                StepStatus::Active => (Tone::Busy, "[>] "),
+                StepStatus::Pending => (Tone::Faint, "[ ] "),
+            };
+            self.page.item((tone, mark), Tone::Faint, &step.title);
+        }
+    }
+
+    fn verdict(&mut self, subject: Subject, verdict: &Verdict) {
+        let has_run_check = mem::take(&mut self.has_run_check);
+        let lead = match subject {
+            _ if verdict.passed && !has_run_check && verdict.confidence >= 1.0 => return,
+            Subject::Answer if verdict.passed => {
+                return self.note(Tone::Faint, "The answer passed validation.");
+            }
+            _ if verdict.passed => return,
+            Subject::Answer => "The answer did not pass validation.",
+            Subject::Call => "The check after this call failed.",
+            Subject::StuckLoop => "The model is stuck in a loop.",
+        };
+        let issues =
+            verdict.issues.iter().map(|issue| one_line(issue.lines().next().unwrap_or_default(), 300));
+        self.note(Tone::Warning, &[lead.to_owned()].into_iter().chain(issues).collect::<Vec<_>>().join("\n"));
+    }
+
+    fn block(&mut self, reason: &str, pending: Option<&Pending>) {
+        match pending {
+            Some(Pending { id, question: Some(question), .. }) => {
+                self.headed = Some(*id);
+                self.page.item((Tone::Warning, "? "), Tone::Strong, question);
+            }
+            Some(pending) => {
+                self.page.item((Tone::Warning, "? "), Tone::Warning, &format!("Blocked: {reason}"));
+                self.page.item((Tone::Plain, "  "), Tone::Strong, &pending_call(pending));
+            }
+            None => self.note(Tone::Warning, &format!("Blocked: {reason}")),
+        }
+    }
+}
