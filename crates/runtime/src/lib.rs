@@ -4,7 +4,6 @@
 //! who bring a handler of their own.
 
 mod agent;
-mod clerk;
 mod diagnostics;
 pub mod engine;
 mod error;

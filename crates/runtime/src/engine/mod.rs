@@ -3,6 +3,7 @@
 //! It reaches the outside only through a [`Journal`], a [`Handler`] and a [`World`], so tests and the
 //! simulator run it unchanged.
 
+mod clerk;
 mod desk;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc};
 
 use basis_tasks_core::{BlockKind, Effect, Event, State, Step, Timestamp, alarm, chore, interrupts, next};
 use basis_tasks_store::{Error, Journal, Result};
+pub use clerk::take_mail;
 pub(crate) use desk::Desk;
 use futures_util::FutureExt;
 use tokio::sync::mpsc;

@@ -16,8 +16,8 @@ use super::{
     restarts::{CRASH_LOOP, Deaths},
 };
 use crate::{
-    Result, clerk,
-    engine::{Clock, SystemClock},
+    Result,
+    engine::{self, Clock, SystemClock},
     roles,
 };
 
@@ -175,7 +175,7 @@ impl Agents {
             );
             let posted =
                 self.store.post(id, &Mail::Control(Control::Block(Block::new(BlockKind::Crash, reason))));
-            match posted.and_then(|_| clerk::take_mail(&*self.store, id, || ())) {
+            match posted.and_then(|_| engine::take_mail(&*self.store, id, &SystemClock, || ())) {
                 // At once, since there may be someone to notify.
                 Ok(_) => _ = self.delayed.insert(id.clone(), Instant::now()),
                 Err(error) => drop(self.store.mark_storage_block(id, &error.to_string())),

@@ -9,7 +9,13 @@ use std::{
 
 use basis_tasks_core::{Process, TaskId};
 
-use crate::{Config, Env, Error, ErrorKind, Result, layout, process::is_alive, roles};
+use crate::{
+    Config, Env, Error, ErrorKind, Result,
+    engine::{self, SystemClock},
+    layout,
+    process::is_alive,
+    roles,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Presence {
@@ -55,7 +61,7 @@ pub(crate) fn nudge(data_dir: &Path, id: &TaskId) -> bool {
 /// Sees that the task takes its mail. With no supervisor it gets an agent, so that a cancel still spreads.
 pub(crate) fn deliver(store: &dyn basis_tasks_store::Store, data_dir: &Path, id: &TaskId) {
     // A task at rest is spared an agent that would only take this mail.
-    let has_taken = crate::clerk::take_mail(store, id, || ()).unwrap_or(false);
+    let has_taken = engine::take_mail(store, id, &SystemClock, || ()).unwrap_or(false);
     if !nudge(data_dir, id) && has_taken && store.load(id).is_ok_and(|(state, _)| state.is_halted()) {
         let _ = roles::start_agent(data_dir, id).map(roles::reap_later);
     }

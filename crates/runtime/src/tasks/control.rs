@@ -12,8 +12,8 @@ use basis_tasks_core::{
 
 use super::{Status, Tasks, send::check_text};
 use crate::{
-    Error, ErrorKind, Options, Result, clerk,
-    engine::{Clock, SystemClock},
+    Error, ErrorKind, Options, Result,
+    engine::{self, Clock, SystemClock},
     follow::Follower,
     options, roles, supervisor,
 };
@@ -218,7 +218,9 @@ impl Tasks {
         let give_up = Instant::now() + PATIENCE;
         loop {
             // The supervisor then watches the lock, and goes on even if this process dies.
-            clerk::take_mail(&*self.store, &task, || _ = supervisor::nudge(&self.data_dir, &task))?;
+            engine::take_mail(&*self.store, &task, &SystemClock, || {
+                _ = supervisor::nudge(&self.data_dir, &task)
+            })?;
             let mut outcome = None;
             follower.catch_up(|_, record| match &record.event {
                 _ if record.receipt != receipt => {}
