@@ -1,0 +1,109 @@
+//! An agent's process: the real loop, in a simulated world.
+
+use basis_tasks_core::{Control, Mail, Span, State, TaskId, Timestamp};
+use basis_tasks_runtime::engine::{self, Clock, Ending, Wake, World};
+use basis_tasks_store::{Error, Result, Store};
+
+use super::handler::SimHandler;
+use crate::{
+    machine::{Machine, Role},
+    process::Process,
+};
+
+pub fn start(machine: &mut Machine, task: &TaskId) {
+    let task = task.clone();
+    machine.start(Role::Agent(task.clone()), move |process| work(process, &task));
+}
+
+fn work(process: &Process, task: &TaskId) -> Result<()> {
+    let store = process.store();
+    let Some(mut journal) = store.lock(task)? else { return Ok(()) };
+    if store.storage_block(task)?.is_some() {
+        return Ok(());
+    }
+    let (mut handler, world) = (SimHandler { process, task }, SimWorld { process, task });
+    let ending = match process.block_on(engine::run(&mut *journal, &mut handler, &world, None)) {
+        Ok(finish) => {
+            check_saved_state(process, &finish.state);
+            finish.ending
+        }
+        Err(error) => Ending::StoreFailed(error),
+    };
+    match ending {
+        Ending::StoreFailed(error) if error.is_storage() => {
+            let mut machine = process.here()?;
+            if !machine.ledger.met_disk_error.contains(&process.pid) {
+                return Err(error);
+            }
+            machine.tally.add("blocked: storage");
+            drop(machine);
+            store.mark_storage_block(task, &error.to_string())
+        }
+        Ending::StoreFailed(error) => Err(error),
+        Ending::HandlerFailed(cause) if cause.contains("panicked") => Err(Error::Backend(cause)),
+        Ending::HandlerFailed(_) => {
+            process.here()?.end(process.pid, true);
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Few logs grow long enough for a snapshot, so states from the midst of work are put through one's encoding.
+fn check_saved_state(process: &Process, state: &State) {
+    let mut machine = crate::process::borrow(&process.machine);
+    if machine.chance.one_in(16) {
+        let read_back = serde_json::to_vec(state).and_then(|json| serde_json::from_slice::<State>(&json));
+        if read_back.ok().as_ref() != Some(state) {
+            machine
+                .fail(format!("snapshots: the state after record {} does not read back the same", state.seq));
+        }
+    }
+}
+
+struct SimWorld<'a> {
+    process: &'a Process,
+    task: &'a TaskId,
+}
+
+impl Clock for SimWorld<'_> {
+    fn now(&self) -> Timestamp {
+        self.process.now()
+    }
+
+    fn steady(&self) -> Span {
+        self.process.steady()
+    }
+}
+
+impl World for SimWorld<'_> {
+    fn process(&self) -> basis_tasks_core::Process {
+        let boot = self.process.here().map(|machine| machine.boot()).unwrap_or_default();
+        basis_tasks_core::Process { pid: self.process.pid, start: 0, boot }
+    }
+
+    async fn sleep(&self, limit: Option<Span>) -> Wake {
+        // As in the real world, a long wait looks at the time again.
+        let limit = limit.map(|limit| limit.min(Span::from_secs(10)));
+        let woken = self.process.until(limit, |machine| {
+            let must_leave = machine.living[&self.process.pid].must_leave;
+            must_leave
+                .then_some(Wake::Shutdown)
+                .or_else(|| self.process.take_ring(machine).then_some(Wake::Mail))
+        });
+        woken.await.map_or(Wake::Shutdown, |wake| wake.unwrap_or(Wake::Alarm))
+    }
+
+    fn post(&self, to: &TaskId, control: Control) -> Result<()> {
+        match self.process.store().post(to, &Mail::Control(control)) {
+            Ok(_) => self.process.here()?.ring(&Role::Supervisor),
+            Err(Error::NoSuchTask(_)) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn gather_mail(&self) {
+        let _ = self.process.store().accept(self.task);
+    }
+}

@@ -1,0 +1,98 @@
+//! What people tell a task, by the path that the verbs take: stage a control, then take it in if no agent does.
+
+use basis_tasks_core::{
+    BlockKind, Budgets, Control, Mail, Pending, Resume, Span, State, TaskId, TaskReport, Timestamp,
+};
+use basis_tasks_runtime::engine::{self, Clock};
+use basis_tasks_store::{Result, Store};
+
+use crate::{ledger::Token, process::Process};
+
+pub fn tell(verb: &Process, task: &TaskId, control: Control) -> Result<()> {
+    let receipt = verb.store().post(task, &Mail::Control(control))?;
+    verb.here()?.ledger.controls.push((task.clone(), receipt));
+    engine::take_mail(&verb.store(), task, verb, || ()).map(drop)
+}
+
+pub fn pause(verb: &Process, task: &TaskId) -> Result<()> {
+    let now = verb.here()?.chance.one_in(2);
+    tell(verb, task, Control::Pause { now })?;
+    verb.linger(5000)?;
+    resume(verb, task)
+}
+
+pub fn resume(verb: &Process, task: &TaskId) -> Result<()> {
+    let explicit = !verb.here()?.mishap(3);
+    tell(verb, task, Control::Resume(Resume { explicit, ..Resume::default() }))
+}
+
+pub fn cancel(verb: &Process, task: &TaskId) -> Result<()> {
+    if verb.here()?.chance.one_in(2) {
+        tell(verb, task, Control::Cancel)?;
+    }
+    Ok(())
+}
+
+pub fn withdraw(verb: &Process, task: &TaskId) -> Result<()> {
+    let (state, _) = verb.store().load(task)?;
+    let open = state.thread.turn.iter().flat_map(|turn| turn.letters()).chain(state.life.queue.iter());
+    let ids: Vec<_> = open.map(|letter| letter.id.clone()).collect();
+    let Some(id) = verb.here()?.chance.any(&ids) else { return Ok(()) };
+    verb.here()?.ledger.withdrawn.insert(id.clone());
+    tell(verb, task, Control::Withdraw(id))
+}
+
+/// Reads the status, thinks, and does what it asks for.
+pub fn mend(verb: &Process, task: &TaskId) -> Result<()> {
+    let store = verb.store();
+    if store.storage_block(task)?.is_some() {
+        resume(verb, task)?;
+        return store.clear_storage_block(task);
+    }
+    let (state, _) = store.load(task)?;
+    let report = TaskReport::of(&state, false, verb.now());
+    if verb.here()?.is_stormy {
+        verb.linger(1000)?;
+    }
+    match (report.blocked_on, report.pending) {
+        _ if state.life.cancelled || !state.is_halted() => Ok(()),
+        (_, Some(pending)) => settle(verb, task, &pending),
+        (Some(BlockKind::Budget), _) => raise_budgets(verb, &state),
+        _ => resume(verb, task),
+    }
+}
+
+fn settle(verb: &Process, task: &TaskId, pending: &Pending) -> Result<()> {
+    let (mut machine, call) = (verb.here()?, pending.id);
+    let control = if machine.mishap(4) {
+        Control::Deny { call, reason: "no".to_owned() }
+    } else if pending.question.is_some() {
+        Control::Answer { call, text: "yes".to_owned() }
+    } else {
+        machine.ledger.approved.extend(Token::find(&pending.args.to_string()));
+        Control::Approve(call)
+    };
+    drop(machine);
+    tell(verb, task, control)
+}
+
+fn raise_budgets(verb: &Process, state: &State) -> Result<()> {
+    let factor = if verb.here()?.is_stormy { 2 } else { 100 };
+    let mut settings = Box::new(state.settings.clone());
+    settings.budgets = raised(&settings.budgets, factor, verb.now());
+    let resume = Resume { explicit: true, settings: Some(settings), env_refreshed: false };
+    tell(verb, &state.task.id, Control::Resume(resume))
+}
+
+fn raised(budgets: &Budgets, factor: u64, now: Timestamp) -> Budgets {
+    let longer = |span: Span| Span::from_millis(span.millis().saturating_mul(factor));
+    let mut deadline = budgets.deadline;
+    deadline.iter_mut().for_each(|deadline| deadline.at = now + longer(deadline.after_ms));
+    Budgets {
+        steps: budgets.steps.map(|steps| steps.saturating_mul(factor)),
+        tokens: budgets.tokens.map(|tokens| tokens.saturating_mul(factor)),
+        cost: budgets.cost.map(|cost| cost * factor as f64),
+        time_ms: budgets.time_ms.map(longer),
+        deadline,
+    }
+}

@@ -1,0 +1,146 @@
+//! What a person has said or set holds through every crash.
+
+use std::collections::BTreeSet;
+
+use basis_tasks_core::{BlockKind, Event, Outcome, Purpose, Record, Remedy, Span, Subject};
+
+use super::{Case, Verdict, case::usage_of};
+
+pub fn each_is_taken_once(case: &Case<'_>) -> Verdict {
+    let mut taken = BTreeSet::new();
+    for receipt in case.records.iter().filter_map(|record| record.receipt.as_ref()) {
+        require!(taken.insert(receipt), "the mail {receipt} was taken twice");
+    }
+    for (_, receipt) in case.ledger.controls.iter().filter(|(task, _)| task == case.task) {
+        require!(taken.contains(receipt), "the control {receipt} was lost");
+    }
+    Ok(())
+}
+
+pub fn nothing_begins_while_halted(case: &Case<'_>) -> Verdict {
+    let (mut is_paused, mut is_cancelled) = (false, false);
+    for Record { seq, event, .. } in case.records {
+        match event {
+            Event::Paused { .. } => is_paused = true,
+            Event::Resumed(_) => is_paused = false,
+            Event::Cancelled => is_cancelled = true,
+            Event::CommandStarted { purpose: Purpose::Notify } => {}
+            Event::CommandStarted { .. }
+            | Event::CallStarted { .. }
+            | Event::ChangePrepared { .. }
+            | Event::Replied(_)
+            | Event::TurnStarted { .. } => require!(!is_paused && !is_cancelled, "record {seq} begins work"),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Under `--ask-after`, neither the model nor the sender gets a result that no person has seen.
+pub fn held_results_wait(case: &Case<'_>) -> Verdict {
+    for turn in &case.turns {
+        let mut held = None;
+        for Record { seq, event, .. } in turn.records {
+            match event {
+                Event::CallEnded(result) if !result.is_error => {
+                    require!(held.is_none(), "record {seq} passes over the held call {held:?}");
+                    let is_held =
+                        case.calls.get(&result.call).map(|it| case.settings.policy.ask_after.has(&it.name));
+                    held = is_held.unwrap_or(false).then_some(result.call);
+                }
+                Event::Approved { call } | Event::Denied { call, .. } if held == Some(*call) => held = None,
+                // The model is then told what ran, but starts afresh.
+                Event::Restarted { .. } => held = None,
+                Event::Replied(_) | Event::TurnEnded { outcome: Outcome::Answered(_), .. } => {
+                    require!(held.is_none(), "record {seq} passes over the held call {held:?}")
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Totals {
+    steps: u64,
+    tokens: u64,
+    cost: f64,
+}
+
+/// No model is asked once a budget is spent, and the totals are those of the whole log.
+pub fn budgets_hold(case: &Case<'_>) -> Verdict {
+    // A request that was under way when a budget was lowered may still be answered.
+    let (mut highest, mut spent, mut steps) = (case.settings.budgets.clone(), Totals::default(), 0);
+    let mut waited = Span::ZERO;
+    for (before, Record { seq, time, event, .. }) in case.records.iter().zip(&case.records[1..]) {
+        match (event, usage_of(event)) {
+            (Event::Resumed(resume), _) => {
+                if let Some(budgets) = resume.settings.as_ref().map(|settings| &settings.budgets) {
+                    (highest.steps, highest.tokens) =
+                        (highest.steps.max(budgets.steps), highest.tokens.max(budgets.tokens));
+                    highest.cost = highest.cost.zip(budgets.cost).map(|(old, new)| old.max(new));
+                }
+            }
+            (Event::TurnEnded { .. } | Event::Withdrawn { .. }, _) if case.settings.listener => {
+                spent = Totals::default()
+            }
+            (_, Some(usage)) => {
+                let is_within = highest.steps.is_none_or(|limit| spent.steps < limit)
+                    && highest.tokens.is_none_or(|limit| spent.tokens < limit)
+                    && highest.cost.is_none_or(|limit| spent.cost < limit);
+                require!(is_within, "the model was asked for record {seq} with a budget spent");
+                spent.steps += 1;
+                spent.tokens += usage.input_tokens + usage.output_tokens;
+                spent.cost += usage.cost.unwrap_or(0.0);
+                steps += 1;
+                waited = waited + time.since(before.time);
+            }
+            _ => {}
+        }
+    }
+    let counted = case.state.life.spent;
+    require!(counted.steps == steps, "{} of {steps} replies are counted", counted.steps);
+    require!(counted.time_ms >= waited, "{} is counted, and the model alone took {waited}", counted.time_ms);
+    Ok(())
+}
+
+/// Without a person, a turn gets no more second chances than its ladder has.
+pub fn the_ladder_is_climbed_once(case: &Case<'_>) -> Verdict {
+    let is_chance = |remedy: &&Remedy| matches!(remedy, Remedy::Retry | Remedy::Alternative);
+    let rungs = case.settings.on_invalid.iter().take_while(is_chance).count();
+    for turn in &case.turns {
+        let (mut left, mut subject) = (rungs, Subject::Answer);
+        for Record { seq, event, .. } in turn.records {
+            match event {
+                Event::Validated { subject: of, .. } => subject = *of,
+                Event::Blocked(block) if block.on == BlockKind::Check => left = rungs + 1,
+                Event::Remedied { .. } if subject != Subject::Call => {
+                    left = left.checked_sub(1).ok_or(format!("record {seq} is one retry too many"))?
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The notify command is run to its end after each block, and after the last outcome.
+pub fn blocks_and_ends_are_told(case: &Case<'_>) -> Verdict {
+    if case.settings.notify.is_none() || case.events().any(|event| *event == Event::Cancelled) {
+        return Ok(());
+    }
+    let (mut is_paused, mut due) = (false, None);
+    for Record { seq, event, .. } in case.records {
+        match event {
+            Event::Paused { .. } => (is_paused, due) = (true, None),
+            Event::Resumed(_) => is_paused = false,
+            Event::Blocked(_) | Event::TurnEnded { .. } if !is_paused => due = Some(*seq),
+            _ => {}
+        }
+    }
+    let Some(due) = due else { return Ok(()) };
+    let mut notices = case.ledger.executions.iter().filter(|it| it.task == *case.task && it.input.is_some());
+    require!(notices.any(|it| it.folder > due && it.exit.is_some()), "nobody was told of record {due}");
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! Judges a finished run. It holds the log and the outbox against the ledger, and never asks the reducer
+//! what should have happened.
+
+/// Fails the check with this message unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {{
+        let holds: bool = $condition;
+        if !holds {
+            return Err(format!($($message)+));
+        }
+    }};
+}
+
+mod calls;
+mod case;
+mod control;
+mod coverage;
+mod messages;
+mod outcomes;
+
+use std::ops::ControlFlow;
+
+use basis_tasks_core::{Record, Replayer, State, TaskId};
+use basis_tasks_store::{Position, Result, Store};
+use case::Case;
+
+use crate::{machine::Machine, process::Process};
+
+type Verdict = Result<(), String>;
+type Check = fn(&Case<'_>) -> Verdict;
+
+/// Promise 5 is that these hold whatever was killed, and that no process found a task unreadable.
+const CHECKS: &[(&str, Check)] = &[
+    ("promise 1", messages::each_enters_once),
+    ("promise 1", messages::each_has_one_outcome),
+    ("promise 1", messages::they_keep_their_order),
+    ("promise 1", messages::the_model_sees_the_open_turn),
+    ("promise 2", calls::none_runs_unrecorded),
+    ("promise 2", calls::none_runs_twice),
+    ("promise 2 or 3", calls::results_are_true),
+    ("promise 3", outcomes::answers_were_earned),
+    ("promise 3", outcomes::reply_files_match),
+    ("promise 4", outcomes::failures_have_a_cause),
+    ("control", control::each_is_taken_once),
+    ("control", control::nothing_begins_while_halted),
+    ("approvals", control::held_results_wait),
+    ("budgets", control::budgets_hold),
+    ("ladder", control::the_ladder_is_climbed_once),
+    ("notify", control::blocks_and_ends_are_told),
+    ("snapshots", loading_equals_replaying),
+];
+
+pub fn judge(fate: &Process) -> Result<()> {
+    let store = fate.store();
+    let tasks = store.ids()?;
+    if fate.here()?.ledger.spawned.keys().any(|task| !tasks.contains(task)) {
+        fate.here()?.fail("promise 1: a task is gone, though its spawn was acknowledged");
+    }
+    for task in tasks {
+        let (records, (state, _)) = (read_log(&store, &task)?, store.load(&task)?);
+        let paths = store.paths(&task);
+        let mut machine = fate.here()?;
+        if machine.files.find(&paths.folder.join("snapshot")).is_ok() {
+            machine.tally.add("disk: snapshot compared");
+        }
+        let Machine { ledger, files, tally, .. } = &mut *machine;
+        let verdict = Case::new(&task, &records, &state, ledger, files.files_in(&paths.outbox).collect());
+        let verdict = verdict.and_then(|case| {
+            coverage::count(&case, tally);
+            CHECKS
+                .iter()
+                .try_for_each(|(name, check)| check(&case).map_err(|cause| format!("{name}: {cause}")))
+        });
+        machine.check(verdict);
+    }
+    Ok(())
+}
+
+fn read_log(store: &impl Store, task: &TaskId) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    store.read(task, Position::START, &mut |record| {
+        records.push(record);
+        ControlFlow::Continue(())
+    })?;
+    Ok(records)
+}
+
+fn loading_equals_replaying(case: &Case<'_>) -> Verdict {
+    let mut replayer =
+        Replayer::keeping(case.records.iter().filter_map(|it| it.event.returns_to()).collect());
+    case.records.iter().try_for_each(|record| replayer.feed(record)).map_err(|error| error.to_string())?;
+    let replayed: Option<&State> = replayer.state();
+    require!(replayed == Some(case.state), "the loaded state is not that of the whole log");
+    Ok(())
+}

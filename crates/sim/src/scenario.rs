@@ -1,0 +1,145 @@
+//! What a seed fixes at the start: the task's settings, and which things go wrong how often.
+//!
+//! Each seed turns most kinds of trouble off, since a mild mix of all would reach few of the deep states.
+
+use basis_tasks_core::{
+    Agent, Briefing, Budgets, CheckAfter, Deadline, Level, ModelSpec, OnCrash, Policy, Remedy, Settings,
+    Span, TaskId, Timestamp, ToolSet, ToolSpec,
+};
+
+use crate::chance::Chance;
+
+/// An added tool that must not be called twice, and one that may.
+pub const DEPLOY: &str = "deploy";
+pub const LOOKUP: &str = "lookup";
+const TOOLS: [&str; 7] = ["shell", "read_file", "write_file", "plan", "ask_user", DEPLOY, LOOKUP];
+
+#[derive(Debug)]
+pub struct Scenario {
+    /// The task that a person spawns.
+    pub task: TaskId,
+    pub settings: Settings,
+    pub weather: Weather,
+    /// How many times people and programs do something during the storm.
+    pub errands: u64,
+    /// The bytes of conversation that the model takes.
+    pub context: Option<usize>,
+    /// Whether the kernel tells who has a file open for writing.
+    pub has_leases: bool,
+    /// Whether some messages are long enough to bring on a snapshot.
+    pub has_long_messages: bool,
+}
+
+/// Each happens once in so many chances, or never for 0.
+#[derive(Clone, Copy, Debug)]
+pub struct Weather {
+    pub switch: u64,
+    pub kill: u64,
+    pub power_cut: u64,
+    pub disk_error: u64,
+    pub clock_jump: u64,
+    pub model_fault: u64,
+    pub bad_reply: u64,
+    pub failing_command: u64,
+    /// Not a chance, but the most in one run.
+    pub max_crashes: u64,
+}
+
+impl Scenario {
+    pub fn draw(chance: &mut Chance) -> Self {
+        let weather = Weather {
+            switch: chance.pick(&[2, 10, 50]),
+            kill: chance.pick(&[12, 20, 40, 100]),
+            power_cut: chance.pick(&[0, 30, 80, 250]),
+            disk_error: chance.pick(&[0, 0, 40, 200]),
+            clock_jump: chance.pick(&[0, 0, 6]),
+            model_fault: chance.pick(&[0, 2, 6]),
+            bad_reply: chance.pick(&[0, 3, 10]),
+            failing_command: chance.pick(&[2, 6]),
+            max_crashes: 80,
+        };
+        let context = chance.one_in(4).then(|| chance.number(150..=900) as usize);
+        let mut settings = settings(chance);
+        settings.context_window = context.filter(|_| chance.one_in(2)).map(|bytes| bytes as u64 / 3);
+        Self {
+            task: TaskId::from_seed("task"),
+            settings,
+            weather,
+            errands: chance.number(4..=30),
+            context,
+            has_leases: !chance.one_in(6),
+            has_long_messages: chance.one_in(100),
+        }
+    }
+
+    pub fn briefing(&self) -> Briefing {
+        if self.settings.agent == Agent::Shell {
+            return Briefing::default();
+        }
+        let tool =
+            |name: &str| ToolSpec { name: name.into(), description: String::new(), parameters: true.into() };
+        Briefing { system: "Work.".into(), tools: TOOLS.map(tool).into(), repeatable: [LOOKUP.into()].into() }
+    }
+}
+
+fn settings(chance: &mut Chance) -> Settings {
+    let is_shell = chance.one_in(6);
+    let model =
+        |number| ModelSpec { provider: "sim".into(), base_url: String::new(), model: format!("m{number}") };
+    let validate = chance.pick(&[Level::None, Level::Basic, Level::Basic, Level::Strict, Level::Full]);
+    let remedies = [Remedy::Retry, Remedy::Retry, Remedy::Alternative, Remedy::AskUser, Remedy::Abort];
+    let check_after =
+        chance.one_in(6).then(|| CheckAfter { tools: tools(chance, 1), command: "lint".into() });
+    Settings {
+        agent: if is_shell { Agent::Shell } else { Agent::Builtin },
+        workdir: "/work".into(),
+        models: (0..if is_shell { 0 } else { chance.pick(&[1, 1, 2, 3]) }).map(model).collect(),
+        max_turn_replies: chance.pick(&[3, 1000, 1000, 1000]),
+        validate: if is_shell { validate.min(Level::Strict) } else { validate },
+        checks: (0..chance.number(1..=2)).map(|number| format!("check {number}")).collect(),
+        check_after: check_after.into_iter().collect(),
+        on_invalid: (0..chance.number(1..=3)).map(|_| chance.pick(&remedies)).collect(),
+        on_crash: chance.pick(&[
+            OnCrash::Auto,
+            OnCrash::Auto,
+            OnCrash::Auto,
+            OnCrash::AskUser,
+            OnCrash::Restart,
+        ]),
+        max_retries: chance.one_in(4).then(|| chance.number(0..=3) as u32),
+        command_timeout: chance.one_in(6).then_some(Span::from_secs(1)),
+        policy: Policy {
+            ask_before: tools(chance, 3),
+            ask_after: tools(chance, 6),
+            deny: tools(chance, 12),
+            ..Policy::default()
+        },
+        budgets: budgets(chance),
+        notify: chance.one_in(4).then(|| "notify".into()),
+        listener: !is_shell && chance.one_in(6),
+        ..Settings::default()
+    }
+}
+
+fn tools(chance: &mut Chance, one_in: u64) -> ToolSet {
+    let names = chance.pick::<&[&str]>(&[&[ToolSet::ALL], &["shell"], &["shell", DEPLOY], &["write_file"]]);
+    if chance.one_in(one_in) {
+        ToolSet(names.iter().map(|&name| name.into()).collect())
+    } else {
+        ToolSet::default()
+    }
+}
+
+fn budgets(chance: &mut Chance) -> Budgets {
+    let mut sometimes = |range| chance.one_in(10).then(|| chance.number(range));
+    // Spawning sets the time of a deadline.
+    let deadline =
+        |millis| Deadline { at: Timestamp::from_unix_millis(0), after_ms: Span::from_millis(millis) };
+    Budgets {
+        steps: sometimes(1..=6),
+        tokens: sometimes(20..=600),
+        cost: sometimes(1..=50).map(|cents| cents as f64 / 100.0),
+        time_ms: sometimes(100..=8000).map(Span::from_millis),
+        deadline: sometimes(500..=20_000).map(deadline),
+    }
+}

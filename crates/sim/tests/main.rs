@@ -1,0 +1,39 @@
+//! The fixed set of seeds that every test run tries.
+
+use basis_tasks_sim::{Simulator, Tally};
+
+const SEEDS: u64 = 600;
+
+#[test]
+fn no_seed_breaks_a_promise_and_together_they_reach_every_situation() {
+    let half = |first| {
+        let (mut simulator, mut tally) = (Simulator::default(), Tally::default());
+        for seed in (first..SEEDS).step_by(2) {
+            let run = simulator.run(seed);
+            assert!(run.failure.is_none(), "{run}");
+            tally.absorb(&run.tally);
+        }
+        tally
+    };
+    let odd = std::thread::spawn(move || half(1));
+    let mut tally = half(0);
+    tally.absorb(&odd.join().expect("an odd seed failed"));
+    assert!(tally.missed().is_empty(), "never reached: {:?}", tally.missed());
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let mut used = Simulator::default();
+    let mut fingerprints = std::collections::BTreeSet::new();
+    for seed in 0..8 {
+        let (first, told) = (used.run(seed), Simulator::default().narrate(seed));
+        assert_eq!((first.fingerprint, &first.tally), (told.fingerprint, &told.tally), "seed {seed}");
+        assert!(fingerprints.insert(first.fingerprint), "seed {seed} ran as another did");
+
+        let printed = std::process::Command::new(env!("CARGO_BIN_EXE_simulate"))
+            .args(["--replay", &seed.to_string()])
+            .output()
+            .expect("the simulator runs");
+        assert!(printed.stdout == format!("{}\n{told}\n", told.story.join("\n")).as_bytes(), "seed {seed}");
+    }
+}
