@@ -42,6 +42,11 @@ pub enum Event {
     Restarted {
         note: String,
     },
+    /// From `repair`: fills the place of a damaged record, or tells the model of the loss with `note`.
+    Lost {
+        #[serde(default, skip_serializing_if = "is_default")]
+        note: Option<String>,
+    },
     /// Marks working time, so that a crash forgets little of it.
     Tick,
     /// The wall clock moved by something other than `elapsed_ms` since the last record.

@@ -14,6 +14,7 @@ mod history;
 mod layout;
 mod live;
 mod mcp;
+mod mend;
 mod options;
 mod outside;
 mod process;
@@ -33,6 +34,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use happening::{Call, Happening, What};
 pub use history::{Diff, FileChange, Merged, Transcript};
 pub use live::{Feed, News};
+pub use mend::{LogProblem, Repaired, Verified};
 pub use options::{BadSetting, Config, Env, Options};
 pub use roles::serve_roles;
 pub use tasks::{

@@ -45,6 +45,7 @@ fn apply_event(state: &mut State, event: &Event) -> Option<()> {
         Event::RunLost => end_run(state, true),
         Event::Recovered(recovery) => turns::recover(state, recovery)?,
         Event::Restarted { note } => turns::restart(state, note)?,
+        Event::Lost { note } => turns::tell_of_loss(state, note.as_ref()?)?,
 
         Event::Received(letter) => state.life.queue.push_back(letter.clone()),
         Event::Rejected { id, reason } => {

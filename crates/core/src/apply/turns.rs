@@ -83,6 +83,14 @@ pub(super) fn restart(state: &mut State, note: &str) -> Option<()> {
     Some(())
 }
 
+/// The model may have acted in the lost part, so its message must not go back to the queue as new.
+pub(super) fn tell_of_loss(state: &mut State, note: &str) -> Option<()> {
+    let turn = state.thread.turn.as_mut().filter(|turn| turn.phase == Phase::Asking)?;
+    turn.has_acted = true;
+    state.thread.conversation.push(Arc::new(Entry::User(note.to_owned())));
+    Some(())
+}
+
 pub(super) fn withdraw(state: &mut State, id: &MessageId, reason: &str) -> Option<()> {
     let was_next = state.thread.turn.is_none() && state.life.queue.front()?.id == *id;
     let letter = state.life.queue.remove(id)?;

@@ -1,0 +1,213 @@
+//! Chooses the records that take the places of lost ones.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use basis_tasks_core::{
+    Agent, CallId, CallResult, Event, Letter, MessageId, Outcome, Owed, Part, Phase, Purpose, Reply, Seq,
+    Stage, State, Stop, ToolCall, Turn, Usage,
+};
+
+use super::clues::{Clues, OpenTurn};
+
+const LOST_TEXT: &str = "[The text of this message was lost to damage in the task's log.]";
+const LOST_RESULT: &str =
+    "Outcome unknown: the record of this call was lost to damage in the task's log. It may have run.";
+const LOST_OUTCOME: &str = "its records were lost to damage in the log, and it may have been acted on; \
+                            send it again to have it redone";
+
+/// What is known of the task's messages.
+pub(super) struct Ledger {
+    /// The outbox, by file name.
+    pub replies: BTreeMap<String, String>,
+    /// The ids that the new log has used so far.
+    pub known: BTreeSet<MessageId>,
+}
+
+impl Ledger {
+    /// What most likely stood in the next place, as far as later records depend on it.
+    pub fn stand_in(&self, state: &State, clues: &Clues) -> Option<Event> {
+        let mut unknown = clues.handled.iter().filter(|id| !self.known.contains(id));
+        let arrival = |id: &MessageId| Event::Received(Arc::new(Letter::new(id.clone(), LOST_TEXT)));
+        match &state.thread.turn {
+            Some(turn) if self.is_over(turn, clues) => Some(self.close(state, turn, clues)),
+            Some(turn) => go_on(state, turn, clues),
+            None => match &clues.turn {
+                OpenTurn::Of(id) if !self.known.contains(id) => Some(arrival(id)),
+                _ => self.begin(state, clues),
+            },
+        }
+        .or_else(|| unknown.next().map(arrival))
+        .or_else(|| {
+            let is_written = |owed: &&Owed| {
+                self.replies.contains_key(&owed.file_name()) && !clues.replies_written.contains(&owed.id)
+            };
+            state.life.owed.iter().find(is_written).map(|owed| Event::ReplyWritten { id: owed.id.clone() })
+        })
+    }
+
+    fn is_over(&self, turn: &Turn, clues: &Clues) -> bool {
+        match &clues.turn {
+            OpenTurn::Of(id) => *id != turn.letter.id,
+            OpenTurn::None => true,
+            OpenTurn::Unknown => clues.is_last && self.was_replied_to(&turn.letter, clues),
+        }
+    }
+
+    fn was_replied_to(&self, letter: &Letter, clues: &Clues) -> bool {
+        !clues.handled.contains(&letter.id)
+            && (self.outcome(letter).is_some() || clues.replies_written.contains(&letter.id))
+    }
+
+    /// As the outbox has it.
+    fn outcome(&self, letter: &Letter) -> Option<Outcome> {
+        [Outcome::Answered, Outcome::Failed].into_iter().find_map(|outcome| {
+            let text = self.replies.get(&Owed::to(letter, outcome("".into())).file_name())?;
+            Some(outcome(text.as_str().into()))
+        })
+    }
+
+    /// The next step towards the end of a turn that ended in the gap.
+    fn close(&self, state: &State, turn: &Turn, clues: &Clues) -> Event {
+        let end = |outcome| Event::TurnEnded { message: turn.letter.id.clone(), outcome, forget: false };
+        match (self.outcome(&turn.letter), &turn.phase) {
+            (Some(Outcome::Answered(_)), Phase::Calling(_)) => end_call(turn),
+            (Some(Outcome::Answered(answer)), Phase::Asking) if has_own_model(state) => {
+                Some(answer_with(&answer))
+            }
+            (Some(outcome), _) => Some(end(outcome)),
+            (None, Phase::Validating(candidate))
+                if candidate.has_passed || state.answer_checks().is_empty() =>
+            {
+                // Its reader has removed the reply.
+                let is_sent = clues.replies_written.contains(&turn.letter.id) && candidate.flaw.is_none();
+                is_sent.then(|| end(Outcome::Answered(candidate.text.clone())))
+            }
+            (None, _) => None,
+        }
+        .unwrap_or_else(|| end(Outcome::Failed(LOST_OUTCOME.into())))
+    }
+
+    /// With no turn open: deals with the head of the queue, if the gap did.
+    fn begin(&self, state: &State, clues: &Clues) -> Option<Event> {
+        let next = match &clues.turn {
+            OpenTurn::Of(id) => Some(id),
+            _ => clues.next_message.as_ref(),
+        };
+        let queue = &state.life.queue;
+        let was_passed = |letter: &&Arc<Letter>| {
+            next != Some(&letter.id)
+                && !clues.handled.contains(&letter.id)
+                && (next.is_some() || self.was_replied_to(letter, clues))
+        };
+        let mut before_next = queue.iter().take_while(|letter| next != Some(&letter.id));
+        if let Some(letter) = before_next.find(was_passed).filter(|_| next.is_some() || clues.is_last) {
+            return Some(match self.outcome(letter) {
+                Some(Outcome::Answered(_)) => Event::TurnStarted { message: letter.id.clone() },
+                _ => Event::Withdrawn { id: letter.id.clone(), reason: LOST_OUTCOME.to_owned() },
+            });
+        }
+        let letter = match &clues.turn {
+            OpenTurn::Of(id) => queue.iter().find(|letter| letter.id == *id),
+            _ => queue.front().filter(|_| clues.is_busy()),
+        }?;
+        // The shell agent's call is named after the start of its turn.
+        let is_early =
+            state.settings.agent == Agent::Shell && clues.calls.iter().any(|call| call.reply > state.seq + 1);
+        (!is_early).then(|| Event::TurnStarted { message: letter.id.clone() })
+    }
+
+    /// What is still to be recorded after the last record. The count of lost records at the end is only
+    /// an estimate, so their stand-ins may not have been enough.
+    pub fn last_word(&self, state: &State) -> Option<Event> {
+        let clues = &Clues::from(&[], true);
+        let is_stale = |purpose: &Purpose| match purpose {
+            Purpose::Call(call) | Purpose::Answer(call) => {
+                state.thread.calls().is_none_or(|calls| calls.id() != *call)
+            }
+            Purpose::Check(_) | Purpose::Changes => state.thread.turn.is_none(),
+            _ => false,
+        };
+        if let Some(command) = state.life.command.as_ref().filter(|command| is_stale(&command.purpose)) {
+            return Some(Event::CommandDropped { folder: command.folder, block: None });
+        }
+        // A stand-in's text is no request.
+        if let Some(letter) = state.life.queue.iter().find(|letter| &*letter.text == LOST_TEXT) {
+            return Some(Event::Withdrawn { id: letter.id.clone(), reason: LOST_OUTCOME.to_owned() });
+        }
+        match &state.thread.turn {
+            Some(turn) if &*turn.letter.text == LOST_TEXT => Some(self.close(state, turn, clues)),
+            _ => self.stand_in(state, clues),
+        }
+    }
+
+    /// Ids that only the outbox knows. They stay taken, or a new message would meet an old reply.
+    pub fn orphaned_replies(&self) -> BTreeSet<MessageId> {
+        let stems =
+            self.replies.keys().filter_map(|name| name.strip_suffix(".md").or(name.strip_suffix(".error")));
+        let is_known = |stem: &str| self.known.contains(&stem.to_owned().into());
+        let is_edition = |stem: &str| {
+            stem.rsplit_once('.').is_some_and(|(id, n)| is_known(id) && n.parse::<u32>().is_ok())
+        };
+        stems.filter(|stem| !is_known(stem) && !is_edition(stem)).map(|stem| stem.to_owned().into()).collect()
+    }
+}
+
+/// Calls the next open call's outcome unknown, unless a sound record after the gap started its command.
+pub(super) fn give_up_call(state: &State, last_lost: Seq) -> Option<Event> {
+    let turn = state.thread.turn.as_ref()?;
+    let calls = turn.calls().filter(|calls| !calls.has_result() && !matches!(calls.stage, Stage::Lost(_)))?;
+    if state.life.command.as_ref().is_some_and(|command| command.folder > last_lost) {
+        return None;
+    }
+    match state.settings.agent {
+        Agent::Shell => Some(Event::CallLost { call: calls.id(), text: LOST_RESULT.to_owned() }),
+        _ => end_call(turn),
+    }
+}
+
+/// The next step of a turn that goes on after the gap.
+fn go_on(state: &State, turn: &Turn, clues: &Clues) -> Option<Event> {
+    if let Some(calls) = turn.calls() {
+        let call = calls.id();
+        let is_passed = clues.moves_on || clues.calls.iter().any(|later| *later > call);
+        let is_settled_later = if calls.has_result() { &clues.calls } else { &clues.results }.contains(&call);
+        return if is_passed && !is_settled_later { end_call(turn) } else { None };
+    }
+    if !has_own_model(state) {
+        return None;
+    }
+    // Later records have results of this reply's calls. No tool has the stand-ins' name, so none can run.
+    if let Some(last) = clues.calls.iter().rfind(|call| call.reply == state.seq + 1) {
+        let call = |index| {
+            let id = format!("lost-{}", CallId { reply: last.reply, index });
+            Part::Call(ToolCall { id, name: "lost_call".to_owned(), arguments: "{}".to_owned(), extra: None })
+        };
+        return Some(reply((0..=last.index).map(call).collect()));
+    }
+    clues.answer.as_deref().filter(|_| turn.phase == Phase::Asking).map(answer_with)
+}
+
+/// Gets past the call under way.
+fn end_call(turn: &Turn) -> Option<Event> {
+    let calls = turn.calls()?;
+    Some(if calls.has_result() {
+        Event::Approved { call: calls.id() }
+    } else {
+        Event::CallEnded(CallResult::new(calls.id(), Err(LOST_RESULT.to_owned())))
+    })
+}
+
+fn has_own_model(state: &State) -> bool {
+    state.settings.agent == Agent::Builtin
+}
+
+fn answer_with(text: &str) -> Event {
+    reply(vec![Part::text(text)])
+}
+
+fn reply(parts: Vec<Part>) -> Event {
+    Event::Replied(Reply { parts, stop: Stop::Finished, usage: Usage::default() })
+}
