@@ -10,6 +10,7 @@ mod inbox;
 mod list;
 mod logs;
 mod pause;
+mod repair;
 mod resume;
 mod rm;
 mod send;
@@ -18,6 +19,7 @@ mod spawn;
 mod status;
 mod supervise;
 mod top;
+mod verify;
 mod wait;
 
 use crate::{context::Context, exit::Exit};
@@ -46,6 +48,8 @@ pub enum Verb {
 
     Rm(rm::Args),
     Gc(gc::Args),
+    Verify(verify::Args),
+    Repair(repair::Args),
     Supervise(supervise::Args),
     Shutdown(shutdown::Args),
 }
@@ -73,6 +77,8 @@ impl Verb {
 
             Self::Rm(args) => args.run(context),
             Self::Gc(args) => args.run(context),
+            Self::Verify(args) => args.run(context),
+            Self::Repair(args) => args.run(context),
             Self::Supervise(args) => args.run(context),
             Self::Shutdown(args) => args.run(context),
         }

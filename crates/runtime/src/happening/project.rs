@@ -65,6 +65,8 @@ fn project(state: &State, record: &Record) -> Option<What> {
             What::Recovered { recovery: recovery.clone(), after_crash: state.life.crashed }
         }
         Event::Restarted { .. } => note("The turn begins afresh, and the model is told what had run."),
+        Event::Lost { note: None } => note(format!("Record {} was lost to damage in the log.", record.seq)),
+        Event::Lost { note: Some(_) } => note("The log was repaired, and the model is told of the loss."),
 
         Event::Received(letter) if state.has_work() || state.is_halted() => {
             What::Queued { message: letter.id.clone(), text: letter.text.clone() }
