@@ -32,13 +32,13 @@ pub use basis_tasks_core::{
 pub use basis_tasks_core::{Checkpoint, CheckpointPhase, Moment, MomentKind, Origin, Seq, Update};
 pub use error::{Error, ErrorKind, Result};
 pub use happening::{Call, Happening, What};
-pub use history::{Diff, FileChange, Merged, Transcript};
+pub use history::{Diff, FileChange, Merged, Rewound, Transcript};
 pub use live::{Feed, News};
 pub use mend::{LogProblem, Repaired, Verified};
 pub use options::{BadSetting, Config, Env, Options};
 pub use roles::serve_roles;
 pub use tasks::{
-    Board, Changes, Filter, InboxItem, Message, MessageState, Places, Replied, Spawn, Spawned, Status,
-    TakenUp, Tasks, Waited,
+    Board, Changes, Filter, InboxItem, Message, MessageState, Places, Replied, Spawn, Spawned, Status, Sweep,
+    Swept, TakenUp, Tasks, Waited,
 };
 pub use workflow::Workflow;

@@ -1,4 +1,4 @@
-use basis_tasks_runtime::Span;
+use basis_tasks_runtime::{Span, Sweep, Swept};
 
 use super::list;
 use crate::{
@@ -22,11 +22,22 @@ pub struct Args {
     /// Only list what would be removed
     #[arg(long)]
     dry_run: bool,
+    /// Also remove tasks with unmerged work in their worktrees
+    #[arg(long, short)]
+    force: bool,
 }
 
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
-        let removed = context.tasks.gc(self.older_than.into(), self.dry_run)?;
+        let mut sweep = Sweep::older_than(self.older_than.into());
+        (sweep.dry_run, sweep.force) = (self.dry_run, self.force);
+        let Swept { removed, unmerged, .. } = context.tasks.gc(&sweep)?;
+        for task in &unmerged {
+            let merge = context.command("merge", task);
+            output::note(format!(
+                "Kept task {task}, which has unmerged work: `{merge}` keeps it, and --force drops it."
+            ));
+        }
         if context.json {
             output::json(&removed)?;
         } else if !removed.is_empty() {

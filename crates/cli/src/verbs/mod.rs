@@ -6,6 +6,7 @@ mod attach;
 mod cancel;
 mod deny;
 mod gc;
+mod history;
 mod inbox;
 mod list;
 mod logs;
@@ -46,6 +47,9 @@ pub enum Verb {
     Deny(deny::Args),
     Answer(answer::Args),
 
+    #[command(flatten)]
+    History(history::Verb),
+
     Rm(rm::Args),
     Gc(gc::Args),
     Verify(verify::Args),
@@ -74,6 +78,8 @@ impl Verb {
             Self::Approve(args) => args.run(context),
             Self::Deny(args) => args.run(context),
             Self::Answer(args) => args.run(context),
+
+            Self::History(verb) => verb.run(context),
 
             Self::Rm(args) => args.run(context),
             Self::Gc(args) => args.run(context),

@@ -57,7 +57,12 @@ fn resume(context: &Context, task: &TaskId, changes: &Changes) -> anyhow::Result
     let after = context.tasks.resume(task, changes)?;
     warn_of_drift(context, task)?;
     if is_still_blocked(&before, &after) {
-        return Ok((explain(context, &after), after));
+        // A fork or rewind leaves the task paused as well, and lifting that was all there was to do.
+        let exit = explain(context, &after);
+        return Ok((
+            if before.state == TaskState::Paused && after.pending.is_some() { Exit::Done } else { exit },
+            after,
+        ));
     }
     if before.state.is_finished() && after.state.is_finished() && after.run == before.run {
         let send = context.command("send", task);

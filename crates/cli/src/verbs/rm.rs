@@ -9,13 +9,13 @@ Examples:
   basis-tasks rm nightly
   basis-tasks rm stuck-1 stuck-2 --force";
 
-/// Remove finished tasks, with their logs and replies
+/// Remove finished tasks, with their logs, replies and worktrees
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[arg(required = true, value_name = "TASK")]
     tasks: Vec<String>,
-    /// Cancel a task first if it is not finished
+    /// Cancel a task first if it is not finished, and drop unmerged work in its worktree
     #[arg(long, short)]
     force: bool,
 }

@@ -38,6 +38,15 @@ pub struct Args {
     /// Work in this folder (default: the current one)
     #[arg(short = 'C', long, value_name = "DIR")]
     workdir: Option<PathBuf>,
+    /// Work in a git worktree and branch of its own, with the files saved at each checkpoint
+    #[arg(long)]
+    worktree: bool,
+    /// Run this once in the new worktree, before any other work
+    #[arg(long, value_name = "CMD", requires = "worktree")]
+    setup: Option<String>,
+    /// Start with this task's conversation
+    #[arg(long = "continue", value_name = "TASK")]
+    continues: Option<String>,
     /// Stay, and print the answer in place of the id
     #[arg(long)]
     wait: bool,
@@ -61,6 +70,8 @@ impl Args {
         let mut spawn = Spawn::new(input::text(self.prompt, self.file.as_deref())?);
         (spawn.prompt_file, spawn.name, spawn.key) = (self.file, self.name, self.key);
         (spawn.workdir, spawn.options) = (self.workdir, input::with_absolute_paths(self.options));
+        (spawn.worktree, spawn.setup) = (self.worktree, self.setup);
+        spawn.continues = self.continues.map(|task| context.tasks.find(&task)).transpose()?;
         let spawned = context.tasks.spawn(spawn)?;
         introduce(context, &spawned);
 
@@ -94,4 +105,7 @@ pub fn introduce(context: &Context, spawned: &Spawned) {
     };
     let (inbox, attach) = (spawned.inbox.display(), context.command("attach", id));
     output::note(format!("{first}\n  inbox: {inbox}\n  watch: {attach}"));
+    if spawned.is_new && context.tasks.leaves_changes_behind(id).unwrap_or(false) {
+        output::warning("the worktree starts from the last commit, without your uncommitted changes");
+    }
 }

@@ -1,6 +1,6 @@
 //! History's share of the state.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +57,15 @@ pub struct Origin {
     pub task: TaskId,
     /// `None` for `spawn --continue`.
     pub checkpoint: Option<Seq>,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.checkpoint {
+            Some(checkpoint) => write!(f, "a fork of task {} at checkpoint {checkpoint}", self.task),
+            None => write!(f, "continues task {}", self.task),
+        }
+    }
 }
 
 impl State {

@@ -26,13 +26,14 @@ impl Idle {
     }
 
     /// Appends the events durably, and lets go of the task.
-    pub fn record(mut self, events: Vec<Event>) -> Result<()> {
+    pub fn record(mut self, events: Vec<Event>) -> Result<State> {
         let mut desk = Desk::for_clerk(&mut *self.journal, &SystemClock)?;
         for event in events {
             desk.record(event)?;
         }
         desk.write_replies()?;
-        Ok(desk.sync()?)
+        desk.sync()?;
+        Ok(desk.into_state())
     }
 }
 

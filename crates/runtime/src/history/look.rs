@@ -37,8 +37,13 @@ pub struct Transcript {
 #[non_exhaustive]
 pub struct Diff {
     pub files: Vec<FileChange>,
-    /// A unified diff. Bytes that are not UTF-8 are replaced.
-    pub patch: String,
+    /// A unified diff. Its bytes are the files' own, which JSON can only come close to.
+    #[serde(serialize_with = "as_text")]
+    pub patch: Vec<u8>,
+}
+
+fn as_text<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&String::from_utf8_lossy(bytes))
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -111,7 +116,7 @@ impl Tasks {
             None if matches!(state.life.history.files, FilesState::ToRestore(_)) => last_stored()?,
             None => unless_missing(worktree.snapshot())?.map_or_else(last_stored, Ok)?,
         };
-        let patch = String::from_utf8_lossy(&worktree.patch(&from, &to)?).into_owned();
+        let patch = worktree.patch(&from, &to)?;
         Ok(Diff { files: FileChange::all(worktree.changes(&from, &to)?), patch })
     }
 

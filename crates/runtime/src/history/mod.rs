@@ -13,6 +13,7 @@ mod travel;
 pub(crate) use files::{WORKTREES, keep_to_worktree, perform};
 pub use look::{Diff, FileChange, Transcript};
 pub use merge::Merged;
+pub use travel::Rewound;
 
 use crate::{Error, ErrorKind};
 

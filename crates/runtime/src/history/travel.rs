@@ -11,6 +11,15 @@ use crate::{
     tasks::{check_name, unique_seed},
 };
 
+/// What a rewind did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Rewound {
+    pub status: Status,
+    /// The checkpoint that holds the task as it was before.
+    pub left: Option<Seq>,
+}
+
 impl Tasks {
     /// Makes a new task with the conversation, and with a worktree the files, as of checkpoint `at`.
     /// It is done if no turn was open there, and otherwise paused. The origin may be at work.
@@ -50,7 +59,7 @@ impl Tasks {
     /// Takes a task that is not working back to checkpoint `to`, files included if it has a worktree.
     ///
     /// What is undone stays in the log. Edits that a person has made to the worktree become a checkpoint first.
-    pub fn rewind(&self, task: &TaskId, to: Seq) -> Result<Status> {
+    pub fn rewind(&self, task: &TaskId, to: Seq) -> Result<Rewound> {
         self.require_person("rewind a task")?;
         let idle = self.hold_idle(task)?.refuse_if_cancelled()?;
         let records = self.records(task)?;
@@ -67,8 +76,10 @@ impl Tasks {
                 edited = (!worktree.are_alike(&now, &known)?).then(|| id_of(&now));
             }
         }
-        idle.record(timeline.plan_rewind(to, edited)?)?;
-        self.finish_travel(task)
+        let before = idle.state.life.history.clone();
+        let after = idle.record(timeline.plan_rewind(to, edited)?)?.life.history;
+        let saved = after.newest.filter(|_| after.newest != before.newest).map(|(id, _)| id);
+        Ok(Rewound { status: self.finish_travel(task)?, left: saved.or(before.current) })
     }
 
     /// Edits a task that is not working, all at once or not at all, and makes that a checkpoint.

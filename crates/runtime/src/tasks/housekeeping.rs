@@ -14,8 +14,35 @@ use crate::{
 /// An agent lingers for an instant after its last answer.
 const LEAVING: Duration = Duration::from_secs(2);
 
+/// What [`Tasks::gc`] is to remove.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Sweep {
+    /// How long a task must have been done, failed or cancelled.
+    pub older_than: Duration,
+    /// Remove nothing, and tell what would go.
+    pub dry_run: bool,
+    /// Remove tasks with unmerged work in their worktrees too.
+    pub force: bool,
+}
+
+impl Sweep {
+    pub fn older_than(older_than: Duration) -> Self {
+        Self { older_than, dry_run: false, force: false }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Swept {
+    pub removed: Vec<Status>,
+    /// The tasks that were kept for their unmerged work.
+    pub unmerged: Vec<TaskId>,
+}
+
 impl Tasks {
-    /// Removes a finished or damaged task with all its files. With `force`, any other is cancelled first.
+    /// Removes a finished or damaged task with all its files. With `force`, any other is cancelled first,
+    /// and unmerged work in its worktree is dropped.
     pub fn remove(&self, task: &TaskId, force: bool) -> Result<()> {
         let unfinished = |what: &str| {
             Error::refused(format!("task {task} {what}"))
@@ -48,23 +75,25 @@ impl Tasks {
         Ok(self.store.remove(task, journal)?)
     }
 
-    /// Removes the tasks that have been done, failed or cancelled for `older_than`, and gives them.
+    /// Removes the tasks that have long been done, failed or cancelled.
     /// It spares listeners, and any with mail.
-    pub fn gc(&self, older_than: Duration, dry_run: bool) -> Result<Vec<Status>> {
+    pub fn gc(&self, sweep: &Sweep) -> Result<Swept> {
+        let Sweep { older_than, dry_run, force } = *sweep;
         let is_old = |time| SystemClock.now().since(time) >= Span::from(older_than);
-        let mut removed = Vec::new();
+        let Swept { mut removed, mut unmerged } = Swept::default();
         for status in self.list(&Filter::default())? {
             let is_standing = status.listener && status.state != basis_tasks_core::TaskState::Cancelled;
             if !status.state.is_finished() || is_standing || !is_old(status.updated) {
                 continue;
             }
             // Under the lock, since a message may have come since the listing.
-            let attempt = || {
+            let mut attempt = || {
                 let journal = if dry_run { None } else { self.lock_when_free(&status.id)? };
                 let (state, _) = self.store.load(&status.id)?;
                 let is_due = (dry_run || journal.is_some()) && is_old(state.time) && self.is_spent(&state)?;
-                if is_due {
-                    self.require_merged(&status.id, Some(&state))?;
+                if is_due && !force && self.require_merged(&status.id, Some(&state)).is_err() {
+                    unmerged.push(status.id.clone());
+                    return Ok(false);
                 }
                 journal.filter(|_| is_due).map(|journal| self.erase(&status.id, journal)).transpose()?;
                 Ok::<_, Error>(is_due)
@@ -75,7 +104,7 @@ impl Tasks {
                 Ok(false) | Err(_) => {}
             }
         }
-        Ok(removed)
+        Ok(Swept { removed, unmerged })
     }
 
     fn is_spent(&self, state: &State) -> Result<bool> {

@@ -19,6 +19,7 @@ use basis_tasks_core::TaskId;
 use basis_tasks_store::{FileStore, Store};
 pub use board::Board;
 pub use control::{Changes, TakenUp};
+pub use housekeeping::{Sweep, Swept};
 pub use inbox::{InboxItem, MessageState};
 pub use send::Message;
 pub(crate) use send::check_text;

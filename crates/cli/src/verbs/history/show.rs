@@ -1,0 +1,66 @@
+use basis_tasks_runtime::{Moment, MomentKind, Seq};
+
+use super::checkpoint_id;
+use crate::{
+    context::Context,
+    exit::Exit,
+    render::{Screen, Tone, harmless, indented, output},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  basis-tasks show nightly --at 39
+  basis-tasks show nightly --at 39 --json | jq .values";
+
+/// Print a task's conversation and values as of a checkpoint
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, allow_negative_numbers = true)]
+pub struct Args {
+    task: String,
+    /// The checkpoint (default: the present)
+    #[arg(long, value_name = "ID", value_parser = checkpoint_id)]
+    at: Option<Seq>,
+}
+
+impl Args {
+    pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let mut transcript = context.tasks.transcript(&context.tasks.find(&self.task)?, self.at)?;
+        transcript.timeline.retain(|moment| !moment.is_undone);
+        transcript.checkpoints.retain(|checkpoint| !checkpoint.is_undone);
+        if context.json {
+            output::json(&transcript)?;
+            return Ok(Exit::Done);
+        }
+        let screen = Screen::stdout();
+        let mut sections: Vec<_> = transcript
+            .timeline
+            .iter()
+            .map(|moment| section(screen, tone(moment), &moment.title, &moment.text))
+            .collect();
+        if !transcript.values.is_empty() {
+            let values: Vec<_> =
+                transcript.values.iter().map(|(key, value)| format!("{key} = {value}")).collect();
+            sections.push(section(screen, Tone::Strong, "Values", &values.join("\n")));
+        }
+        output::line(sections.join("\n"))?;
+        Ok(Exit::Done)
+    }
+}
+
+fn section(screen: Screen, tone: Tone, title: &str, text: &str) -> String {
+    let title = screen.paint(tone, harmless(title));
+    match text.trim_end() {
+        "" => title,
+        text => format!("{title}\n{}", indented(&harmless(text), "  ")),
+    }
+}
+
+fn tone(moment: &Moment) -> Tone {
+    match moment.kind {
+        _ if moment.is_error => Tone::Bad,
+        MomentKind::Turn | MomentKind::Reply => Tone::Strong,
+        MomentKind::Call => Tone::Busy,
+        MomentKind::Outcome => Tone::Good,
+        _ => Tone::Faint,
+    }
+}
