@@ -1,6 +1,7 @@
 //! Tests against real components. `scripts/test --real` installs them and runs this.
 
 mod llama_cpp;
+mod packages;
 mod vendor_sdks;
 
 use std::path::PathBuf;

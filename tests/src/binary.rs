@@ -1,4 +1,4 @@
-//! Finds the binary under test.
+//! Finds the programs under test.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use serde_json::Value;
 
 static BINARY: LazyLock<PathBuf> = LazyLock::new(|| match env::var_os("BASIS_TASKS_BIN") {
     Some(path) => Path::new(&path).canonicalize().expect("BASIS_TASKS_BIN names no file"),
-    None => build(),
+    None => build("--bin", "basis-tasks"),
 });
 
 /// `BASIS_TASKS_BIN` if it is set, and otherwise a build of the current sources.
@@ -17,11 +17,15 @@ pub fn binary() -> &'static Path {
     &BINARY
 }
 
-/// Cargo builds only a package's own binaries for its tests, so this one has to be asked for.
-fn build() -> PathBuf {
+/// A build of one of the library's examples.
+pub fn example(name: &str) -> PathBuf {
+    build("--example", name)
+}
+
+/// Cargo, in the workspace.
+pub fn cargo() -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
-    cargo.args(["build", "--package", "basis-tasks-cli", "--message-format", "json-render-diagnostics"]);
     // Build scripts watch these, and would run again each time that they come and go.
     for (name, _) in env::vars_os() {
         if name
@@ -31,16 +35,30 @@ fn build() -> PathBuf {
             cargo.env_remove(name);
         }
     }
+    cargo
+}
+
+/// Cargo builds only a package's own programs for its tests, so these have to be asked for.
+///
+/// With the whole workspace and its examples selected, features are as under `cargo test --workspace`,
+/// and what that has built is not built again.
+fn build(kind: &str, name: &str) -> PathBuf {
+    let mut cargo = cargo();
+    cargo.args([
+        "build",
+        "--workspace",
+        "--examples",
+        kind,
+        name,
+        "--message-format",
+        "json-render-diagnostics",
+    ]);
     let output = cargo.output().expect("cargo starts");
-    assert!(
-        output.status.success(),
-        "the binary does not build:\n{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    assert!(output.status.success(), "{name} does not build:\n{}", String::from_utf8_lossy(&output.stderr));
     serde_json::Deserializer::from_slice(&output.stdout)
         .into_iter::<Value>()
         .flatten()
-        .filter(|message| message["target"]["name"] == "basis-tasks")
+        .filter(|message| message["target"]["name"] == name)
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .expect("cargo names the binary")
+        .expect("cargo names the program")
 }

@@ -33,7 +33,7 @@ mod terminal;
 mod text;
 mod wait;
 
-pub use binary::binary;
+pub use binary::{binary, cargo, example};
 pub use command::{Invocation, Output, Running};
 pub use held::HeldCommand;
 pub use http::ClosedPort;

@@ -48,6 +48,14 @@ pub struct Finished {
     pub duration_ms: Span,
 }
 
+impl Finished {
+    /// A command that wrote `output` to standard output, and exited with `code`.
+    pub fn exited(code: i32, output: impl Into<String>) -> Self {
+        let output = output.into();
+        Self { exit: Exit::Code(code), stdout: Some(output.clone()), output, duration_ms: Span::ZERO }
+    }
+}
+
 /// The most that a model is given of one call, with room to spare for a line about the exit.
 pub const MAX_RESULT_BYTES: usize = 32 * 1024 - 512;
 /// The most that is kept of one command's output.

@@ -25,6 +25,13 @@ pub struct Record {
     pub event: Event,
 }
 
+impl Record {
+    /// The records that begin a log.
+    pub fn first(events: impl IntoIterator<Item = Event>, time: Timestamp) -> Vec<Self> {
+        (1..).zip(events).map(|(seq, event)| Self { seq, time, receipt: None, event }).collect()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Event {

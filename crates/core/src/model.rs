@@ -68,6 +68,24 @@ pub struct Reply {
     pub usage: Usage,
 }
 
+impl Reply {
+    /// An answer.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { parts: vec![Part::text(text)], stop: Stop::Finished, usage: Usage::default() }
+    }
+
+    /// One call. `arguments` is a JSON object.
+    pub fn call(tool: &str, arguments: impl ToString) -> Self {
+        let call = ToolCall {
+            id: String::new(),
+            name: tool.to_owned(),
+            arguments: arguments.to_string(),
+            extra: None,
+        };
+        Self { parts: vec![Part::Call(call)], ..Self::text("") }
+    }
+}
+
 impl Part {
     pub fn text(text: impl Into<String>) -> Self {
         Self::Text { text: text.into(), extra: None }

@@ -112,6 +112,9 @@ pub struct Briefing {
     /// Added tools whose calls may be made again after a crash.
     #[serde(skip_serializing_if = "is_default")]
     pub repeatable: BTreeSet<String>,
+    /// Added tools that are commands, by name. Each reads its arguments on standard input.
+    #[serde(skip_serializing_if = "is_default")]
+    pub commands: BTreeMap<String, String>,
 }
 
 /// What the settings and the prompt were read from, to tell later what has changed.

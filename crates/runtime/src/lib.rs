@@ -2,9 +2,26 @@
 //!
 //! [`Tasks`] is the API that the `basis-tasks` command uses. [`engine`] is the agent's loop, for those
 //! who bring a handler of their own.
+//!
+//! ```no_run
+//! use std::process::ExitCode;
+//!
+//! use basis_tasks_runtime::{Spawn, Tasks, serve_roles};
+//!
+//! fn main() -> Result<ExitCode, basis_tasks_runtime::Error> {
+//!     if let Some(code) = serve_roles() {
+//!         return Ok(code);
+//!     }
+//!     let tasks = Tasks::open(None)?;
+//!     let task = tasks.spawn(Spawn::new("Fix the failing tests"))?.id;
+//!     println!("{:?}", tasks.wait(&task, None)?.status.answer);
+//!     Ok(ExitCode::SUCCESS)
+//! }
+//! ```
 
 mod agent;
 mod diagnostics;
+mod doctor;
 pub mod engine;
 mod error;
 mod family;
@@ -17,6 +34,7 @@ mod mcp;
 mod mend;
 mod options;
 mod outside;
+mod own_tools;
 mod process;
 mod roles;
 mod supervisor;
@@ -30,12 +48,14 @@ pub use basis_tasks_core::{
     workflow::{Count, StepName, StepReport, StepState, WorkflowReport},
 };
 pub use basis_tasks_core::{Checkpoint, CheckpointPhase, Moment, MomentKind, Origin, Seq, Update};
+pub use doctor::{Finding, Health};
 pub use error::{Error, ErrorKind, Result};
 pub use happening::{Call, Happening, What};
 pub use history::{Diff, FileChange, Merged, Rewound, Transcript};
 pub use live::{Feed, News};
 pub use mend::{LogProblem, Repaired, Verified};
 pub use options::{BadSetting, Config, Env, Options};
+pub use own_tools::{Tool, serve_roles_with};
 pub use roles::serve_roles;
 pub use tasks::{
     Board, Changes, Filter, InboxItem, Message, MessageState, Places, Replied, Spawn, Spawned, Status, Sweep,

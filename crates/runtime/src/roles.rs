@@ -10,11 +10,12 @@ use std::{
 
 use basis_tasks_core::TaskId;
 
-use crate::{Error, Result, agent, diagnostics, outside, supervisor};
+use crate::{Error, Result, agent, diagnostics, outside, own_tools, supervisor};
 
 const SUPERVISOR: &str = "__supervisor";
 const AGENT: &str = "__agent";
 const KEEPER: &str = "__keeper";
+const TOOL: &str = "__tool";
 const BRIDGE: &str = "__bridge";
 /// All that a background process keeps of its starter's environment.
 const PASSED_ON: [&str; 2] = [diagnostics::LEVEL_VARIABLE, supervisor::WATCH_VARIABLE];
@@ -32,10 +33,13 @@ pub fn serve_roles() -> Option<ExitCode> {
         .next()?
         .into_string()
         .ok()
-        .filter(|role| [SUPERVISOR, AGENT, KEEPER, BRIDGE].contains(&&**role))?;
+        .filter(|role| [SUPERVISOR, AGENT, KEEPER, BRIDGE, TOOL].contains(&&**role))?;
     let data_dir = PathBuf::from(args.next()?);
     if role == KEEPER {
         return Some(basis_tasks_tools::keeper_main(args));
+    }
+    if role == TOOL {
+        return Some(own_tools::main(&args.next()?.to_string_lossy()));
     }
     if role == BRIDGE {
         basis_tasks_sys::name_process();
@@ -106,6 +110,14 @@ pub(crate) fn bridge_command() -> io::Result<String> {
         None => shlex::try_quote(&program).map_err(io::Error::other)?.into_owned(),
     };
     Ok(format!(r#"exec {program} {BRIDGE} "$BASIS_TASKS_DATA_DIR" "${}""#, agent::TASK_ID_VARIABLE))
+}
+
+/// The shell command that runs a tool of this very program, whichever program the agent is.
+pub(crate) fn tool_command(name: &str) -> io::Result<String> {
+    let program = std::env::current_exe()?;
+    let program = program.to_str().ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
+    let quote = |word| shlex::try_quote(word).map_err(io::Error::other);
+    Ok(format!(r#"exec {} {TOOL} "$BASIS_TASKS_DATA_DIR" {}"#, quote(program)?, quote(name)?))
 }
 
 /// Keeps a child that outlives its use from becoming a zombie in a long-lived caller.

@@ -78,7 +78,12 @@ impl Scenario {
         }
         let tool =
             |name: &str| ToolSpec { name: name.into(), description: String::new(), parameters: true.into() };
-        Briefing { system: "Work.".into(), tools: TOOLS.map(tool).into(), repeatable: [LOOKUP.into()].into() }
+        Briefing {
+            system: "Work.".into(),
+            tools: TOOLS.map(tool).into(),
+            repeatable: [LOOKUP.into()].into(),
+            ..Briefing::default()
+        }
     }
 }
 

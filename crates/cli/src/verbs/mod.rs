@@ -10,6 +10,7 @@ mod history;
 mod inbox;
 mod list;
 mod logs;
+mod machine;
 mod pause;
 mod repair;
 mod resume;
@@ -56,6 +57,8 @@ pub enum Verb {
     Repair(repair::Args),
     Supervise(supervise::Args),
     Shutdown(shutdown::Args),
+    #[command(flatten)]
+    Machine(machine::Verb),
 }
 
 impl Verb {
@@ -87,6 +90,7 @@ impl Verb {
             Self::Repair(args) => args.run(context),
             Self::Supervise(args) => args.run(context),
             Self::Shutdown(args) => args.run(context),
+            Self::Machine(verb) => verb.run(context),
         }
     }
 }

@@ -65,6 +65,9 @@ pub(super) fn next(state: &State, calls: &Calls) -> Step {
         (_, Ok(Intent::Change(change))) => Effect::Prepare { call, change }.into(),
         (_, Ok(Intent::Plan(_))) => end(Ok("The plan is recorded.".to_owned())),
         (_, Ok(Intent::Child(request))) => request.next(state, call),
+        (_, Ok(Intent::Added)) if state.briefing.commands.contains_key(&tool.name) => {
+            Event::CommandStarted { purpose: Purpose::Call(call) }.into()
+        }
         (_, Ok(Intent::Added)) => Event::CallStarted { call }.into(),
     }
 }

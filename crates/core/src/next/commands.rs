@@ -63,7 +63,14 @@ fn job(state: &State, purpose: &Purpose) -> Option<Job> {
     let bounded = Some(settings.command_timeout.unwrap_or(DEFAULT_TIMEOUT));
     Some(match purpose {
         Purpose::Call(_) | Purpose::Answer(_) => {
-            let intent = Intent::of(state.thread.calls()?.current()?, &state.briefing.tools);
+            let call = state.thread.calls()?.current()?;
+            if let Some(command) = state.briefing.commands.get(&call.name) {
+                return Some(Job {
+                    input: Some(call.shown_arguments().to_string()),
+                    ..job(command, bounded)
+                });
+            }
+            let intent = Intent::of(call, &state.briefing.tools);
             let Ok(Intent::Shell { command, timeout }) = intent else { return None };
             job(&command, if purpose.wants_stdout() { settings.command_timeout } else { timeout.or(bounded) })
         }

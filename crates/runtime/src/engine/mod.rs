@@ -5,6 +5,7 @@
 
 mod clerk;
 mod desk;
+mod in_memory;
 #[cfg(test)]
 mod tests;
 mod trail;
@@ -12,11 +13,14 @@ mod world;
 
 use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc};
 
-use basis_tasks_core::{BlockKind, Effect, Event, State, Step, Timestamp, alarm, chore, interrupts, next};
+use basis_tasks_core::{BlockKind, Step, Timestamp, alarm, chore, interrupts, next};
+pub use basis_tasks_core::{CallResult, Effect, Entry, Event, Finished, Reply, State};
 use basis_tasks_store::{Error, Journal, Result};
+#[doc(hidden)]
 pub use clerk::take_mail;
 pub(crate) use desk::Desk;
 use futures_util::FutureExt;
+pub use in_memory::InMemory;
 use tokio::sync::mpsc;
 use trail::Trail;
 pub use world::{Clock, SystemClock, SystemWorld, Wake, World};
@@ -68,6 +72,13 @@ pub enum Ending {
 pub struct Finish {
     pub ending: Ending,
     pub state: State,
+}
+
+impl Finish {
+    /// The state as `status` would show it.
+    pub fn report(&self) -> basis_tasks_core::TaskReport {
+        basis_tasks_core::TaskReport::of(&self.state, false, self.state.time)
+    }
 }
 
 /// Recovers the task and works until nothing is left. Fails only if the log cannot be loaded.

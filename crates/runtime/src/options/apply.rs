@@ -128,7 +128,7 @@ fn checks_after(words: Vec<String>) -> Result<Vec<CheckAfter>, String> {
 
 fn tools(lists: Vec<String>) -> Result<ToolSet, String> {
     const NONE: &str = "none";
-    let builtin = builtin_tools();
+    let builtin = [builtin_tools(), crate::own_tools::specs()].concat();
     let known: Vec<_> = builtin.iter().map(|tool| tool.name.as_str()).chain([ToolSet::ALL, NONE]).collect();
     let mut set = ToolSet::default();
     for name in lists.iter().flat_map(|list| list.split(',')) {

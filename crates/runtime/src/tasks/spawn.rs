@@ -65,8 +65,7 @@ impl Draft {
         let events = std::iter::once(Event::Created(Box::new(self.created.clone())))
             .chain(self.events.iter().cloned())
             .chain(self.prompt.clone().map(Arc::new).map(Event::Received));
-        let time = SystemClock.now();
-        (1..).zip(events).map(|(seq, event)| Record { seq, time, receipt: None, event }).collect()
+        Record::first(events, SystemClock.now())
     }
 }
 
@@ -128,6 +127,9 @@ impl Tasks {
         let Resolved { settings, mut briefing, mut sources, connections } =
             options::resolve(&spawn.options, workdir, &env, inherited, SystemClock.now())?;
         connections.save_in(&mut env);
+        if settings.agent == Agent::Builtin {
+            crate::own_tools::offer(&mut briefing)?;
+        }
         if let Some(file) = &spawn.prompt_file {
             options::note_file(&mut sources, file);
         }

@@ -1,0 +1,117 @@
+//! Checks whether this machine can run tasks, and says what to mend.
+
+mod disk;
+mod model;
+
+use basis_tasks_core::{Policy, SandboxMode, Settings, TaskId, TaskState};
+use notify::{RecursiveMode, Watcher};
+use serde::Serialize;
+
+use crate::{Config, Filter, Options, Tasks, supervisor::presence};
+
+/// The outcome of one check.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    pub check: &'static str,
+    pub health: Health,
+    pub detail: String,
+    /// What to do about it.
+    pub mend: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Health {
+    Ok,
+    /// Tasks run, but something is lacking.
+    Warning,
+    Failure,
+}
+
+/// A check's detail, or what is wrong.
+type Checked = Result<String, Complaint>;
+
+struct Complaint(Health, String, String);
+
+fn warning(detail: impl ToString, mend: impl ToString) -> Complaint {
+    Complaint(Health::Warning, detail.to_string(), mend.to_string())
+}
+
+fn failure(detail: impl ToString, mend: impl ToString) -> Complaint {
+    Complaint(Health::Failure, detail.to_string(), mend.to_string())
+}
+
+impl Tasks {
+    /// Checks the settings, data dir, file system, watches, sandbox, tasks and model. It asks the model
+    /// that `options` would choose one short question, and changes nothing.
+    pub fn doctor(&self, options: &Options) -> Vec<Finding> {
+        let checks = [
+            ("settings", self.check_settings()),
+            ("data dir", disk::check_folder(&self.data_dir)),
+            ("file system", disk::check_file_system(&self.data_dir)),
+            ("watches", self.check_watches()),
+            ("sandbox", self.check_sandbox_support()),
+            ("tasks", self.check_tasks()),
+            ("model", model::check(options, &self.env)),
+        ];
+        let finding = |(check, outcome)| match outcome {
+            Ok(detail) => Finding { check, health: Health::Ok, detail, mend: None },
+            Err(Complaint(health, detail, mend)) => Finding { check, health, detail, mend: Some(mend) },
+        };
+        checks.into_iter().map(finding).collect()
+    }
+
+    fn check_settings(&self) -> Checked {
+        let bad = |error| failure(error, "correct it, or remove it to get the default");
+        let (config, limit) =
+            (Config::load(&self.env).map_err(bad)?, Config::find_max_running(&self.env).map_err(bad)?);
+        let file = config
+            .path
+            .filter(|path| path.exists())
+            .map_or("no config file".to_owned(), |path| path.display().to_string());
+        Ok(format!("{file}; up to {limit} tasks work at once"))
+    }
+
+    fn check_watches(&self) -> Checked {
+        let mend = "raise fs.inotify.max_user_instances and fs.inotify.max_user_watches with sysctl";
+        notify::recommended_watcher(|_| ())
+            .and_then(|mut watcher| {
+                watcher.watch(disk::nearest_folder(&self.data_dir), RecursiveMode::NonRecursive)
+            })
+            .map_err(|error| warning(format!("inboxes will be polled, which is slower: {error}"), mend))?;
+        Ok("dropped files are seen at once".to_owned())
+    }
+
+    fn check_sandbox_support(&self) -> Checked {
+        let policy = Policy { sandbox: SandboxMode::ReadOnly, ..Policy::default() };
+        let paths = self.store.paths(&TaskId::from_seed(""));
+        let sandbox =
+            crate::agent::sandbox_of(&Settings { policy, ..Settings::default() }, &self.data_dir, &paths);
+        let mend = "use a kernel with Landlock, or leave --sandbox off";
+        sandbox.map(|sandbox| sandbox.check()).transpose().map_err(|error| warning(error, mend))?;
+        Ok("--sandbox can be enforced".to_owned())
+    }
+
+    fn check_tasks(&self) -> Checked {
+        let tasks =
+            self.list(&Filter::default()).map_err(|error| failure(error, "mend the data dir first"))?;
+        if let Some(task) = tasks.iter().find(|task| task.state == TaskState::Damaged) {
+            return Err(failure(
+                format!("the log of task {} cannot be read", task.id),
+                "run `basis-tasks verify`",
+            ));
+        }
+        match tasks.iter().find(|task| task.state.is_working()) {
+            Some(task) if !presence(&self.data_dir).is_running() => Err(warning(
+                "work waits, and no supervisor runs",
+                format!(
+                    "run `basis-tasks resume {}`, and `basis-tasks service install` for reboots",
+                    task.id
+                ),
+            )),
+            _ => Ok(format!("{} stored", tasks.len())),
+        }
+    }
+}

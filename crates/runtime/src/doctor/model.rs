@@ -1,0 +1,48 @@
+//! Whether the model that `spawn` would choose answers.
+
+use std::sync::Arc;
+
+use basis_tasks_core::{Entry, FaultClass, ModelRequest, Span};
+use basis_tasks_model::{Client, Keys};
+
+use super::{Checked, failure, warning};
+use crate::{
+    Env, Options,
+    engine::{Clock, SystemClock},
+    options,
+};
+
+const PATIENCE: Span = Span::from_secs(30);
+
+pub(super) fn check(options: &Options, env: &Env) -> Checked {
+    let resolved = options::resolve(options, ".".as_ref(), env, None, SystemClock.now());
+    let settings =
+        resolved.map_err(|error| failure(error, "until then only --agent shell can run"))?.settings;
+    let Some(model) = settings.models.first().cloned() else { return Ok("this agent needs none".to_owned()) };
+    let named = format!("{} at {}", model.model, model.base_url);
+    let request = ModelRequest {
+        model,
+        system: "Reply with one word.".into(),
+        tools: Arc::default(),
+        entries: vec![Arc::new(Entry::User("Are you there?".to_owned()))],
+        effort: settings.effort,
+        max_output_tokens: Some(64),
+        stream_timeout: settings.stream_timeout.min(PATIENCE),
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| failure(error, "raise the limit on open files"))?;
+    let mut client = Client::new(Keys::new(&settings.models, env), env);
+    let answer = runtime.block_on(client.ask(&request, &mut |_| ()));
+    runtime.shutdown_background();
+    answer.map(|_| format!("{named} answers")).map_err(|fault| {
+        let detail = format!("{named}: {}", fault.cause);
+        match fault.class {
+            FaultClass::Passing => warning(detail, "try again later; a task would retry by itself"),
+            FaultClass::Unreachable => {
+                failure(detail, "start the server, or correct BASIS_TASKS_BASE_URL or the proxy")
+            }
+            FaultClass::Quota => failure(detail, "add credit, or name a --fallback-model"),
+            _ => failure(detail, "check the key, BASIS_TASKS_MODEL and BASIS_TASKS_BASE_URL"),
+        }
+    })
+}

@@ -1,0 +1,74 @@
+//! Each way to install runs the main job outside the checkout, and systemd accepts the unit.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use basis_tasks_tests::*;
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// A model's command is adopted after a crash, by the binary at `program`.
+fn run_the_main_job(machine: &mut Machine, program: PathBuf) {
+    machine.program = program;
+    let command = machine.held_command(&format!("job{}", machine.model.request_count()));
+    machine.model.script([Reply::shell(command.text()), Reply::text("built")]);
+    let task = machine.spawn("Build it");
+    command.until_started();
+    assert!(process::runs(task.agent(), &machine.program));
+    task.crash();
+    command.release();
+
+    assert_eq!((task.wait(), command.runs()), ("built".into(), 1));
+    task.drop_file("note.txt", "thanks");
+    assert_eq!(task.reply("note.md"), "echo: thanks");
+    machine.cli(&["shutdown"]).ok();
+}
+
+#[test]
+fn the_tarball_and_the_deb_run_the_main_job() {
+    let mut machine = Machine::new();
+    let made =
+        machine.command(root().join("scripts/package")).arg("out").env("BASIS_TASKS_BIN", binary()).ok();
+    let (tarball, deb) = made.split_once('\n').unwrap();
+
+    machine.write("prefix/.keep", "");
+    machine.command("tar").args(&["-xzf", tarball, "--strip-components=1", "-C", "prefix"]).ok();
+    let program = machine.work.join("prefix/bin/basis-tasks");
+    run_the_main_job(&mut machine, program);
+
+    machine.write("system/var/lib/dpkg/status", "");
+    let flags =
+        ["--force-depends", "--force-not-root", "--force-bad-path", "--log=/dev/null", "--install", deb];
+    machine.command("dpkg").arg("--root").arg(machine.work.join("system")).args(&flags).ok();
+    let program = machine.work.join("system/usr/bin/basis-tasks");
+    run_the_main_job(&mut machine, program);
+    assert!(machine.has("system/usr/share/man/man1/basis-tasks-spawn.1.gz"));
+}
+
+/// It installs the last commit. The build is a debug one, and shares the checkout's dependencies.
+#[test]
+fn cargo_install_from_git_runs_the_main_job() {
+    let mut machine = Machine::new();
+    let mut install = cargo();
+    install.args(["install", "--locked", "--debug", "--git", &format!("file://{}", root().display())]);
+    install.arg("--root").arg(&machine.work).arg("--target-dir").arg(root().join("target"));
+    assert!(install.status().unwrap().success());
+
+    let program = machine.work.join("bin/basis-tasks");
+    run_the_main_job(&mut machine, program);
+}
+
+#[test]
+fn systemd_accepts_the_unit() {
+    let machine = Machine::new();
+    let unit = machine
+        .write("basis-tasks.service", machine.cli(&["service", "print", "--data-dir", "a \"b\" 100%"]).ok());
+
+    let verified = Command::new("systemd-analyze").args(["verify", "--man=no"]).arg(unit).output();
+
+    let verified = verified.expect("systemd-analyze is installed");
+    let said = String::from_utf8_lossy(&verified.stderr);
+    assert!(verified.status.success() && !said.contains("basis-tasks.service"), "{said}");
+}
