@@ -1,6 +1,9 @@
 //! Tests against real components. `scripts/test --real` installs them and runs this.
 
 mod llama_cpp;
+mod mcp;
+mod offline;
+mod outside_agents;
 mod packages;
 mod vendor_sdks;
 

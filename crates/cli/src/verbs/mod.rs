@@ -11,6 +11,7 @@ mod inbox;
 mod list;
 mod logs;
 mod machine;
+mod mcp;
 mod pause;
 mod repair;
 mod resume;
@@ -55,6 +56,7 @@ pub enum Verb {
     Gc(gc::Args),
     Verify(verify::Args),
     Repair(repair::Args),
+    Mcp(mcp::Args),
     Supervise(supervise::Args),
     Shutdown(shutdown::Args),
     #[command(flatten)]
@@ -88,6 +90,7 @@ impl Verb {
             Self::Gc(args) => args.run(context),
             Self::Verify(args) => args.run(context),
             Self::Repair(args) => args.run(context),
+            Self::Mcp(args) => args.run(context),
             Self::Supervise(args) => args.run(context),
             Self::Shutdown(args) => args.run(context),
             Self::Machine(verb) => verb.run(context),
