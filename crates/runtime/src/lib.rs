@@ -37,6 +37,8 @@ mod outside;
 mod own_tools;
 mod process;
 mod roles;
+#[doc(hidden)]
+pub mod seam;
 mod supervisor;
 mod tasks;
 mod workflow;

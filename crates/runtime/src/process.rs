@@ -5,8 +5,16 @@ use std::sync::OnceLock;
 use basis_tasks_core::{BootId, Process};
 use basis_tasks_sys::{self as sys, Signal};
 
+static BOOT: OnceLock<BootId> = OnceLock::new();
+
+/// Two hosts of a fleet may share a kernel, but neither sees the other's commands. Call it first.
+pub(crate) fn qualify_boot(host: &str) {
+    if let Some(boot) = sys::boot_id() {
+        let _ = BOOT.set(BootId(format!("{boot}@{host}")));
+    }
+}
+
 pub(crate) fn this_boot() -> BootId {
-    static BOOT: OnceLock<BootId> = OnceLock::new();
     // Where boots cannot be told apart, each process takes itself for a new one, which only errs towards "unknown".
     let unique = || format!("unknown-{:x}", fastrand::u64(..));
     BOOT.get_or_init(|| BootId(sys::boot_id().unwrap_or_else(unique))).clone()

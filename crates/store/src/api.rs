@@ -90,6 +90,19 @@ pub trait Store: Send + Sync {
 
     /// A ring is a hint, so this cannot fail.
     fn ring(&self, id: &TaskId, audience: Audience);
+
+    /// What stands in for the supervisor, if several machines share this store.
+    #[doc(hidden)]
+    fn crew(&self) -> Option<&dyn Crew> {
+        None
+    }
+}
+
+/// Gives tasks their agents, on whichever machine.
+#[doc(hidden)]
+pub trait Crew {
+    /// Sees that an agent takes the task up, if it needs one.
+    fn wake(&self, id: &TaskId) -> Result<()>;
 }
 
 /// The right to write a task's log. Dropping it frees the lock and rings the viewers; it does not sync.
@@ -223,13 +236,15 @@ impl Paths {
 }
 
 /// A new log has a record, and counts from 1.
-pub(crate) fn expect_first_records(records: &[Record]) -> Result<()> {
+#[doc(hidden)]
+pub fn expect_first_records(records: &[Record]) -> Result<()> {
     if records.is_empty() {
         return Err(Error::OutOfSequence { expected: 1, given: 0 });
     }
     (1..).zip(records).try_for_each(|(expected, record)| expect_seq(expected, record))
 }
 
-pub(crate) fn expect_seq(expected: Seq, record: &Record) -> Result<()> {
+#[doc(hidden)]
+pub fn expect_seq(expected: Seq, record: &Record) -> Result<()> {
     if record.seq == expected { Ok(()) } else { Err(Error::OutOfSequence { expected, given: record.seq }) }
 }

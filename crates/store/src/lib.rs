@@ -24,3 +24,13 @@ pub use files::FileStore;
 pub use memory::MemoryStore;
 pub use real_disk::{RealDisk, RealFile};
 pub use text::{Decoded, TextError, decode_text, read_text, read_text_file};
+
+/// What a store in another crate shares with those here.
+#[doc(hidden)]
+pub mod parts {
+    pub use crate::{
+        log::{decode, encode, verify},
+        lookup::by_prefix,
+        replay::replay,
+    };
+}

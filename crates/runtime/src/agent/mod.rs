@@ -20,9 +20,13 @@ use crate::{
 };
 
 pub(crate) fn main(data_dir: &Path, id: TaskId) -> Result<()> {
+    main_on(Arc::new(FileStore::new(data_dir)), data_dir, id)
+}
+
+pub(crate) fn main_on(store: Arc<dyn Store>, data_dir: &Path, id: TaskId) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|cause| Error::system("start the agent's runtime", cause))?;
-    let outcome = runtime.block_on(work(Arc::new(FileStore::new(data_dir)), data_dir, id));
+    let outcome = runtime.block_on(work(store, data_dir, id));
     // A name lookup that hangs must not keep the process.
     runtime.shutdown_background();
     outcome

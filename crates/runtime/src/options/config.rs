@@ -20,7 +20,7 @@ use super::{
 
 const DEFAULT_MAX_RUNNING: u32 = 64;
 /// Beside those of [`Options`].
-const OWN_KEYS: &[&str] = &["data_dir", "max_running", "prices", "agents", "mcp_servers"];
+const OWN_KEYS: &[&str] = &["data_dir", "max_running", "prices", "agents", "mcp_servers", "fleet"];
 
 /// What `basis-tasks/config.toml` in the user's config folder says. Without the file, nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,6 +34,8 @@ pub struct Config {
     pub defaults: Options,
     /// By model name.
     pub prices: BTreeMap<String, Price>,
+    /// The `[fleet]` table, which only a build with that feature can use.
+    pub fleet: BTreeMap<String, String>,
     pub(super) agents: BTreeMap<String, super::outside::AgentEntry>,
     pub(super) mcp_servers: basis_tasks_mcp::ServerConfigs,
     pub(super) digest: Option<Digest>,
@@ -42,7 +44,7 @@ pub struct Config {
 
 impl Config {
     pub fn load(env: &Env) -> Result<Self, BadSetting> {
-        let path = user_folder(env, "XDG_CONFIG_HOME", ".config").map(|folder| folder.join("config.toml"));
+        let path = Self::file(env);
         let file = path.as_deref().map(read_text).transpose()?.flatten();
         let mut config = Self { path, ..Self::default() };
         if let Some((text, digest)) = file {
@@ -72,6 +74,39 @@ impl Config {
                 .map_err(|problem| BadSetting::new(NAME, problem)),
             None => Ok(Self::load(env)?.max_running.unwrap_or(DEFAULT_MAX_RUNNING)),
         }
+    }
+
+    /// The fleet's settings, the environment's over the config file's. Empty if no fleet is named.
+    #[doc(hidden)]
+    pub fn find_fleet(env: &Env) -> Result<BTreeMap<String, String>, BadSetting> {
+        match variable(env, "BASIS_TASKS_FLEET") {
+            Some(text) if text.eq_ignore_ascii_case("off") => return Ok(BTreeMap::new()),
+            Some(_) => {
+                let problem = "it can only be `off`; BASIS_TASKS_FLEET_DATABASE names a fleet";
+                return Err(BadSetting::new("BASIS_TASKS_FLEET", problem));
+            }
+            None => {}
+        }
+        let mut fleet = match Self::load(env) {
+            Ok(config) => config.fleet,
+            // A mistake in a file that names no fleet is for the verbs that need the file to report.
+            Err(error) if Self::mentions_fleet(env) => return Err(error),
+            Err(_) => BTreeMap::new(),
+        };
+        for key in FLEET_KEYS {
+            let text = variable(env, &format!("BASIS_TASKS_FLEET_{}", key.to_uppercase()));
+            fleet.extend(text.map(|text| ((*key).to_owned(), text.to_string_lossy().trim().to_owned())));
+        }
+        Ok(fleet)
+    }
+
+    fn mentions_fleet(env: &Env) -> bool {
+        let file = Self::file(env).and_then(|path| read_text(&path).ok()?);
+        file.is_some_and(|(text, _)| text.to_lowercase().contains("[fleet"))
+    }
+
+    fn file(env: &Env) -> Option<PathBuf> {
+        user_folder(env, "XDG_CONFIG_HOME", ".config").map(|folder| folder.join("config.toml"))
     }
 
     pub(super) fn price(&self, model: &str) -> Option<Price> {
@@ -116,6 +151,17 @@ impl Config {
                 self.data_dir = Some(beside.join(expand_home(&PathBuf::from_json(json)?, env)));
             }
             "max_running" => self.max_running = Some(at_least_one(u32::from_json(json)?)?),
+            "fleet" => {
+                let table: BTreeMap<String, String> =
+                    Deserialize::deserialize(json).map_err(|_| FLEET_FORM)?;
+                for (key, text) in table {
+                    let key = normal(&key);
+                    if !FLEET_KEYS.contains(&key.as_str()) {
+                        return Err(unknown_key(&key, FLEET_KEYS));
+                    }
+                    self.fleet.insert(key, text);
+                }
+            }
             "agents" => self.agents = super::outside::read_entries(json, env)?,
             "mcp_servers" | "mcpservers" => {
                 self.mcp_servers =
@@ -134,6 +180,9 @@ impl Config {
     }
 }
 
+const FLEET_KEYS: &[&str] =
+    &["database", "temporal", "namespace", "queue", "api_key", "ca_file", "cert_file", "key_file"];
+const FLEET_FORM: &str = "write [fleet], and under it database and temporal, each as text in quotes";
 const MCP_FORM: &str = "write [mcp_servers.NAME], and under it command and args, or url";
 const PRICE_FORM: &str =
     "write [prices.\"MODEL\"], and under it input and output in US dollars for a million tokens";

@@ -18,7 +18,8 @@ pub(crate) fn main(data_dir: &Path, id: &TaskId) -> io::Result<()> {
     let spool = Spool::new(env::var_os(CALL_VARIABLE).ok_or_else(|| io::Error::other("there is no keeper"))?);
 
     // Commands are given no vendor's key, but an outside agent asks its own model.
-    let mut saved = FileStore::new(data_dir).env(id).map_err(io::Error::other)?;
+    let in_fleet = |error| crate::seam::local_files(data_dir).env(id).map_err(|_| error);
+    let mut saved = FileStore::new(data_dir).env(id).or_else(in_fleet).map_err(io::Error::other)?;
     let mask = Mask::new(Keys::new(&[], &saved).secrets());
     let own = Connections::of(&saved).agent_env.remove(&errand.agent.name).unwrap_or_default();
     saved.retain(|name, _| env::var_os(name).is_none() && !OURS.iter().any(|ours| name == *ours));

@@ -62,7 +62,9 @@ pub(crate) fn nudge(data_dir: &Path, id: &TaskId) -> bool {
 pub(crate) fn deliver(store: &dyn basis_tasks_store::Store, data_dir: &Path, id: &TaskId) {
     // A task at rest is spared an agent that would only take this mail.
     let has_taken = engine::take_mail(store, id, &SystemClock, || ()).unwrap_or(false);
-    if !nudge(data_dir, id) && has_taken && store.load(id).is_ok_and(|(state, _)| state.is_halted()) {
+    if let Some(crew) = store.crew() {
+        let _ = crew.wake(id);
+    } else if !nudge(data_dir, id) && has_taken && store.load(id).is_ok_and(|(state, _)| state.is_halted()) {
         let _ = roles::start_agent(data_dir, id).map(roles::reap_later);
     }
 }

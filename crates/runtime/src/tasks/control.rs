@@ -252,7 +252,12 @@ impl Tasks {
         let (mut agents, mut next_start) = (0, Instant::now());
         while !is_through(follower.state()) && self.store.storage_block(&task)?.is_none() {
             if Instant::now() >= next_start && !self.store.is_locked(&task)? {
-                if agents == MAX_AGENTS {
+                let is_shared = self.store.crew().is_some();
+                // Another machine takes some seconds to take over.
+                if is_shared && agents == 3 * MAX_AGENTS {
+                    let cause = "the request is recorded, and waits for a worker that can take the task";
+                    return Err(Error::new(ErrorKind::System, cause));
+                } else if !is_shared && agents == MAX_AGENTS {
                     let diagnostics = crate::layout::diagnostics(&self.data_dir);
                     let cause = format!(
                         "the request is recorded, but no agent could carry it out; see {}",
@@ -273,7 +278,9 @@ impl Tasks {
     /// Starts an agent for what is left to wind down. That needs no supervisor and no slot.
     fn staff(&self, state: &State) -> Result<()> {
         let task = &state.task.id;
-        if next(state, state.time) != Step::Rest && !self.store.is_locked(task)? {
+        if let Some(crew) = self.store.crew() {
+            crew.wake(task)?;
+        } else if next(state, state.time) != Step::Rest && !self.store.is_locked(task)? {
             roles::reap_later(roles::start_agent(&self.data_dir, task)?);
         }
         Ok(())

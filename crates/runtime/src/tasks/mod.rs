@@ -52,11 +52,16 @@ impl Tasks {
     /// As [`open`](Self::open), with `env` in place of this process's environment, for settings and for tasks.
     pub fn open_with_env(data_dir: Option<&Path>, env: Env) -> Result<Self> {
         let data_dir = Config::find_data_dir(data_dir, &env)?;
-        let store: Arc<dyn Store> = Arc::new(FileStore::new(&data_dir));
+        Ok(Self::on(Arc::new(FileStore::new(&data_dir)), data_dir, env))
+    }
+
+    /// The tasks of any store. `data_dir` holds what stays on this machine.
+    #[doc(hidden)]
+    pub fn on(store: Arc<dyn Store>, data_dir: PathBuf, env: Env) -> Self {
         // A task of another data dir is nothing to this one.
         let named = env.get(std::ffi::OsStr::new(TASK_ID_VARIABLE)).and_then(|id| id.to_str()?.parse().ok());
         let caller = named.filter(|id| store.paths(id).folder.exists());
-        Ok(Self { store, data_dir, env, caller })
+        Self { store, data_dir, env, caller }
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -82,7 +87,9 @@ impl Tasks {
     ///
     /// A task's command starts none: that supervisor would be one of the task's processes.
     pub(crate) fn wake(&self, id: &TaskId) -> Result<()> {
-        if !supervisor::nudge(&self.data_dir, id) && self.caller.is_none() {
+        if let Some(crew) = self.store.crew() {
+            crew.wake(id)?;
+        } else if !supervisor::nudge(&self.data_dir, id) && self.caller.is_none() {
             supervisor::ensure_running(&self.data_dir, &self.env)?;
             supervisor::nudge(&self.data_dir, id);
         }

@@ -135,7 +135,7 @@ impl Tasks {
             Some(run)
                 if run.is_open
                     && self.store.is_locked(&state.task.id)?
-                    && process::is_alive(&run.process) =>
+                    && (self.store.crew().is_some() || process::is_alive(&run.process)) =>
             {
                 Ok(Some(run.process.pid))
             }

@@ -193,7 +193,8 @@ impl Tasks {
 
     /// Replaces a supervisor that died. One that was shut down is meant to stay down.
     pub(crate) fn revive(&self, task: &TaskId) -> Result<()> {
-        if presence(&self.data_dir) == Presence::Died { self.wake(task) } else { Ok(()) }
+        let has_died = self.store.crew().is_none() && presence(&self.data_dir) == Presence::Died;
+        if has_died { self.wake(task) } else { Ok(()) }
     }
 }
 

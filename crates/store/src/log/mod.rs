@@ -8,7 +8,7 @@ mod tail;
 use std::path::{Path, PathBuf};
 
 use basis_tasks_core::Record;
-pub use line::{encode, parse};
+pub use line::{decode, encode, parse, verify};
 use lines::Lines;
 
 use crate::{DiskFile, Error, Flaw, Position, Result, Visit, api::expect_first_records, error::IoResult};

@@ -1,0 +1,45 @@
+//! What the fleet needs of the runtime, beside [`Tasks::on`](crate::Tasks::on). It is no stable API.
+
+use std::{io, path::Path, sync::Arc};
+
+use basis_tasks_core::{State, TaskId};
+use basis_tasks_store::{FileStore, Store};
+use basis_tasks_tools::{KeeperSetup, Keepers, Mask};
+
+use crate::{Result, agent, diagnostics, options::Connections, process, roles, workflow};
+
+/// The variable of a saved environment that holds the task's MCP servers and outside agents.
+pub const CONNECTIONS_VARIABLE: &str = Connections::VARIABLE;
+pub const OUTPUTS_VARIABLE: &str = workflow::OUTPUTS_VARIABLE;
+
+/// Where a fleet's tasks keep what stays on one machine, apart from the machine's own tasks.
+pub fn local_files(data_dir: &Path) -> FileStore {
+    FileStore::new(data_dir.join("fleet"))
+}
+
+pub fn start_diagnostics(data_dir: &Path) {
+    diagnostics::start(data_dir);
+}
+
+/// The ordinary agent. Commands that another `host` began are to it as those of another boot.
+pub fn run_agent(store: Arc<dyn Store>, data_dir: &Path, id: TaskId, host: &str) -> Result<()> {
+    process::qualify_boot(host);
+    agent::main_on(store, data_dir, id)
+}
+
+/// Writes a workflow's outputs into the folder of `reader`.
+pub fn publish_outputs(store: &dyn Store, workflow: &State, reader: &TaskId) -> Result<()> {
+    workflow::Outputs::new(&store.paths(reader)).publish(workflow)
+}
+
+pub fn outputs_folder(task: &basis_tasks_store::Paths) -> std::path::PathBuf {
+    workflow::Outputs::folder(task)
+}
+
+/// Ends every process that the task's commands started on this machine.
+pub async fn end_commands(data_dir: &Path, id: &TaskId) -> io::Result<()> {
+    let (calls_dir, launch) = (local_files(data_dir).paths(id).calls, roles::keeper(data_dir)?);
+    Keepers::new(KeeperSetup { calls_dir, launch, env: Default::default(), mask: Mask::default() })
+        .end_all()
+        .await
+}
