@@ -3,7 +3,9 @@
 mod attach;
 mod attach_terminal;
 mod context;
+mod damage;
 mod host;
+mod inbox;
 mod library;
 mod logs;
 mod machine;
@@ -12,5 +14,6 @@ mod network;
 mod outside;
 mod providers;
 mod recovery;
+mod storage;
 mod supervision;
 mod top;
