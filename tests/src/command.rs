@@ -62,10 +62,24 @@ impl Invocation {
         self
     }
 
-    #[track_caller]
-    pub fn start(self) -> Running {
+    fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.args).env_clear().envs(&self.env).current_dir(&self.dir);
+        command
+    }
+
+    /// Expects success, and returns how long it took. For benchmarks: it neither polls nor gives up.
+    #[track_caller]
+    pub fn timed(self) -> std::time::Duration {
+        let began = std::time::Instant::now();
+        let output = self.command().stdin(Stdio::null()).output().expect("the program starts");
+        assert!(output.status.success(), "{:?}: {}", self.args, String::from_utf8_lossy(&output.stderr));
+        began.elapsed()
+    }
+
+    #[track_caller]
+    pub fn start(self) -> Running {
+        let mut command = self.command();
         command.stdin(if self.input.is_some() { Stdio::piped() } else { Stdio::null() });
         let mut child =
             command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("the program starts");

@@ -54,6 +54,7 @@ struct Shared {
     script: Mutex<VecDeque<Reply>>,
     responder: Mutex<Responder>,
     requests: Mutex<Vec<Request>>,
+    keeps_content: std::sync::atomic::AtomicBool,
     complaints: Mutex<Vec<String>>,
     /// Opens when the model is dropped, to end the replies that still wait.
     closed: Gate,
@@ -125,6 +126,11 @@ impl Model {
         })
     }
 
+    /// Lets go of the content of all requests but the last, which in a benchmark would fill the memory.
+    pub fn keep_only_times(&self) {
+        self.shared.keeps_content.store(false, std::sync::atomic::Ordering::Relaxed);
+    }
+
     /// Why requests were refused as malformed. Those taken here no longer fail the test.
     pub fn take_complaints(&self) -> Vec<String> {
         std::mem::take(&mut self.shared.complaints.lock().unwrap())
@@ -148,6 +154,7 @@ impl Shared {
             script: Mutex::default(),
             responder: Mutex::new(Box::new(Reply::echo)),
             requests: Mutex::default(),
+            keeps_content: true.into(),
             complaints: Mutex::default(),
             closed: Gate::new(),
         })
@@ -158,6 +165,11 @@ impl Shared {
         let scripted = self.script.lock().unwrap().pop_front();
         let reply = scripted.unwrap_or_else(|| self.responder.lock().unwrap()(&request));
         let mut requests = self.requests.lock().unwrap();
+        if !self.keeps_content.load(std::sync::atomic::Ordering::Relaxed)
+            && let Some(last) = requests.last_mut()
+        {
+            (last.body, last.messages, last.system) = Default::default();
+        }
         requests.push(request);
         (requests.len(), reply)
     }

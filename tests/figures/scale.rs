@@ -1,0 +1,130 @@
+//! Long histories, long queues and many tasks.
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use basis_tasks_tests::*;
+
+use crate::measure::*;
+
+/// Each compaction follows one reply of 2.5 MB, so both tasks end with the same conversation.
+pub fn history() {
+    for (name, compactions) in [("5mb", 2), ("500mb", 200)] {
+        let machine = warm_machine();
+        let (mut left, long_text) = (compactions, "x".repeat(2_500_000));
+        machine.model.respond(move |request| match request {
+            _ if !request.offers_tools() => Reply::text("the gist"),
+            _ if !request.results().is_empty() => Reply::overflow(),
+            _ if left == 0 => Reply::silence(),
+            _ => {
+                left -= 1;
+                Reply::text(&long_text).and_shell("true")
+            }
+        });
+        let task = machine.spawn("work");
+        long_wait("the history is written", || machine.model.request_count() == 2 + 3 * compactions);
+        report(&format!("history_{name}_log_mb"), task.path("log").metadata().unwrap().len() as f64 / 1e6);
+        report(&format!("history_{name}_status_ms"), median(21, |_| ms(task.verb("status").timed())));
+        let resumed = |_| {
+            task.verb("pause").ok();
+            task.until_no_agent();
+            let (next, began) = (machine.model.request_count() + 1, Instant::now());
+            task.verb("resume").timed();
+            ms(machine.model.until_request(next).received - began)
+        };
+        report(&format!("history_{name}_resume_ms"), median(11, resumed));
+        report(&format!("history_{name}_agent_peak_mib"), peak_mib(task.agent()));
+    }
+}
+
+pub fn listener() {
+    for count in [1000, 10_000] {
+        let machine = warm_machine();
+        let task = machine.spawn_with("Answer each note.", &["--listener"]);
+        let (inbox, outbox, began) = (task.path("inbox"), task.path("outbox"), Instant::now());
+        (0..count).for_each(|number| fs::write(inbox.join(format!("{number:05}.txt")), "a note").unwrap());
+        task.verb("wait").timed();
+        report(&format!("listener_{count}_a_second"), count as f64 / began.elapsed().as_secs_f64());
+        assert_eq!(
+            (fs::read_dir(outbox).unwrap().count(), machine.model.request_count()),
+            (count, count + 1)
+        );
+    }
+}
+
+/// Supervisor and agents are killed while every task is in the middle of a command.
+pub fn crowd() {
+    const TASKS: usize = 500;
+    let mut machine = Machine::new();
+    machine.set_env("BASIS_TASKS_MAX_RUNNING", TASKS.to_string());
+    let gate = fs::File::create(machine.work.join("gate")).unwrap();
+    gate.lock().unwrap();
+    let command = "echo $BASIS_TASKS_TASK_ID >> runs; flock --shared gate echo through";
+    machine.model.respond(move |request| {
+        request.results().first().map_or(Reply::shell(command), |it| Reply::text(*it))
+    });
+    let tasks: Vec<_> = (0..TASKS).map(|_| machine.spawn("work")).collect();
+    long_wait("all commands run", || machine.has("runs") && machine.read("runs").lines().count() == TASKS);
+    let ours: Vec<_> = machine.processes().into_iter().filter(|pid| process::runs(*pid, binary())).collect();
+    report("crowd_mib", pss_mib(&ours));
+
+    let rows = || machine.cli(&["list"]).json().as_array().unwrap().clone();
+    let agents: Vec<_> = rows().iter().map(|row| row["pid"].as_u64().unwrap() as process::Pid).collect();
+    process::kill(tasks[0].supervisor());
+    agents.iter().for_each(|agent| process::signal(*agent, process::Signal::KILL));
+    agents.into_iter().for_each(process::until_gone);
+    let began = Instant::now();
+    tasks[0].verb("resume").ok();
+    long_wait("all are taken up", || rows().iter().all(|row| row["recoveries"][0].is_object()));
+    report("crowd_recover_ms", ms(began.elapsed()));
+
+    drop(gate);
+    long_wait("all are done", || {
+        rows().iter().all(|row| row["answer"].as_str().is_some_and(|it| it.starts_with("through")))
+    });
+    report("crowd_runs_a_task", machine.read("runs").lines().count() as f64 / TASKS as f64);
+}
+
+pub fn stored() {
+    let machine = warm_machine();
+    let oldest = machine.idle_task();
+    let mut made = 2;
+    for size in [200, 2000, 20_000] {
+        while made < size {
+            for _ in made..size.min(made + 100) {
+                machine.cli(&["spawn", "hello"]).timed();
+                made += 1;
+            }
+            long_wait("they are answered", || machine.model.request_count() >= made);
+        }
+        thread::sleep(Duration::from_secs(2));
+        report(&format!("list_{size}_ms"), median(5, |_| ms(machine.cli(&["list"]).timed())));
+        report(
+            &format!("spawn_among_{size}_ms"),
+            median(11, |_| ms(machine.cli(&["spawn", "hello"]).timed())),
+        );
+        made += 11;
+        let supervisor = oldest.supervisor();
+        thread::sleep(Duration::from_secs(1));
+        let before = busy_time(supervisor);
+        thread::sleep(Duration::from_secs(10));
+        report(&format!("idle_cpu_percent_{size}"), (busy_time(supervisor) - before).as_secs_f64() * 10.0);
+        report(&format!("idle_supervisor_mib_{size}"), pss_mib(&[supervisor]));
+    }
+    machine.cli(&["shutdown"]).ok();
+    oldest.verb("resume").after_shell("ulimit -n 1024").ok();
+    thread::sleep(Duration::from_secs(10));
+    let newest = machine.task(machine.cli(&["list", "--limit", "1"]).json()[0]["id"].as_str().unwrap());
+    let (inbox, next, began) = (newest.path("inbox"), machine.model.request_count() + 1, Instant::now());
+    fs::write(inbox.join("note.txt"), "hello").unwrap();
+    report("drop_among_20000_ms", ms(machine.model.until_request(next).received - began));
+}
+
+/// The processor time of all its threads.
+fn busy_time(pid: process::Pid) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let nanoseconds = |thread: fs::DirEntry| {
+        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+    };
+    Duration::from_nanos(threads.map(|thread| nanoseconds(thread).expect("the kernel keeps schedstat")).sum())
+}
