@@ -4,6 +4,7 @@ mod attach;
 mod attach_terminal;
 mod context;
 mod damage;
+mod history;
 mod host;
 mod inbox;
 mod library;

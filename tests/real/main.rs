@@ -1,5 +1,6 @@
 //! Tests against real components. `scripts/test --real` installs them and runs this.
 
+mod browser;
 mod llama_cpp;
 mod mcp;
 mod offline;
