@@ -82,7 +82,10 @@ fn an_export_has_turns_calls_crashes_and_recoveries_and_its_text_stays_text() {
         ["turn", "call", "crash", "recovery", "result", "checkpoint", "reply", "outcome", "checkpoint"]
     );
 
-    task.verb("export").ok().assert_has("```text\n<img src=x>\\x1b[2J").assert_has("# \\<script\\>");
+    task.verb("export")
+        .ok()
+        .assert_has("\n<img src=x>\\x1b[2J\n[exit status 0]\n```")
+        .assert_has("# \\<script\\>");
     task.verb("export").args(&["-o", "page.HTML"]).ok();
     machine.read("page.HTML").assert_has("&lt;img src=x&gt;").assert_lacks("<script").assert_lacks("<img");
 }

@@ -157,8 +157,10 @@ fn a_deleted_worktree_blocks_the_task_and_a_rewind_brings_it_back() {
     let task = two_turns(&machine);
     let workdir = task.path("workdir");
     fs::remove_dir_all(&workdir).unwrap();
-    task.send("touch third");
+    let message = task.send("touch third");
     task.verb("wait").fails(3).assert_has(workdir.to_str().unwrap());
     rewind(&task, &turn_ends(&task)[1]);
     assert_eq!(files(&machine, &task), "a.txt first second");
+    task.reply(&format!("{message}.error")).assert_has("rewind");
+    task.inbox()[1].assert_has("withdrawn");
 }

@@ -58,6 +58,10 @@ pub fn advice(context: &Context, status: &Status) -> Vec<String> {
         (Some(BlockKind::Crash), _) => {
             vec![line("see what had run", "logs", ""), resume("go on, or run a lost command again", "")]
         }
+        (Some(_), _) if !status.workdir.is_dir() && status.branch.is_some() => match status.checkpoint {
+            Some(id) => vec![line("make the worktree anew", "rewind", &format!("--to {id}"))],
+            None => vec![resume("go on, once that is mended", "")],
+        },
         (Some(_), _) if !status.workdir.is_dir() => vec![resume("go on in another folder", "-C DIR")],
         (Some(_), _) if status.model.is_some() => vec![
             resume("go on, once that is mended", ""),

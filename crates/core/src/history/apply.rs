@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::edit;
 use crate::{
     Block, BlockKind, CheckpointPhase, Event, Exit, FilesState, Finished, Fork, History, HistoryEvent, Life,
-    Origin, Outcome, Owed, Phase, Purpose, Reentry, Request, Rest, Rewind, SnapshotId, State,
+    Origin, Owed, Phase, Purpose, Reentry, Request, Rest, Rewind, SnapshotId, State,
     apply::model,
     workflow::{StepEvent, StepOutcome},
 };
@@ -57,10 +57,9 @@ fn mark(state: &mut State, rest: Rest) {
 
 /// The thread is already the checkpoint's: the replayer has put it in place.
 fn apply_rewind(state: &mut State, rewind: &Rewind) {
-    let outcome = Outcome::Withdrawn("a rewind undid the message's turn before it was answered".into());
     state.life.owed.extend(rewind.withdrawn.iter().map(|(id, earlier)| Owed {
         id: id.clone(),
-        outcome: outcome.clone(),
+        outcome: Rewind::withdrawal(),
         earlier_replies: *earlier,
     }));
     for id in rewind.reopened.keys() {

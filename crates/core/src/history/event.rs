@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Block, CallId, Entry, Event, MessageId, Seq, Settings, TaskId, is_default};
+use crate::{Block, CallId, Entry, Event, MessageId, Outcome, Seq, Settings, TaskId, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "what", rename_all = "snake_case")]
@@ -154,6 +154,13 @@ pub struct Rewind {
     /// Likewise for the turn that is left unanswered. Being withdrawn is their outcome.
     #[serde(default, skip_serializing_if = "is_default")]
     pub withdrawn: BTreeMap<MessageId, u32>,
+}
+
+impl Rewind {
+    /// The outcome of each message in [`withdrawn`](Self::withdrawn).
+    pub fn withdrawal() -> Outcome {
+        Outcome::Withdrawn("a rewind undid the message's turn before it was answered".into())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

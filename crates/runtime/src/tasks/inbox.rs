@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, convert::Infallible};
 
-use basis_tasks_core::{Digest, Event, Mail, MessageId, Outcome, State, TaskId, admit, clip};
+use basis_tasks_core::{
+    Digest, Event, HistoryEvent, Mail, MessageId, Outcome, Rewind, State, TaskId, admit, clip,
+};
 use serde::Serialize;
 
 use super::Tasks;
@@ -130,6 +132,9 @@ impl Rows {
             Event::Withdrawn { id, reason } => self.end(id, &Outcome::Withdrawn(reason.as_str().into())),
             Event::TurnEnded { outcome, .. } => {
                 turn.iter().flat_map(|turn| turn.letters()).for_each(|letter| self.end(&letter.id, outcome));
+            }
+            Event::History(HistoryEvent::Rewound(rewind)) => {
+                rewind.withdrawn.keys().for_each(|id| self.end(id, &Rewind::withdrawal()));
             }
             Event::Steered { message } => {
                 let joined = turn.and_then(|turn| self.0.get(&turn.letter.id)).map_or(0, |row| row.order.0);

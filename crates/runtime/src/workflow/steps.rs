@@ -82,6 +82,9 @@ impl Tasks {
         let outputs = Outputs::folder(&self.store.paths(&parent.task.id));
         env.insert(OUTPUTS_VARIABLE.to_owned(), outputs.to_string_lossy().into_owned());
         (created.title, created.settings.variables, created.lineage.step) = (title, env, Some(unit.clone()));
+        if let Some(undone) = parent.thread.trail.undone.as_ref().filter(|_| !is_command) {
+            created.briefing.system = format!("{}\n\n{undone}", created.briefing.system).into();
+        }
         if is_idempotent && is_command {
             created.briefing.repeatable.insert(SHELL.to_owned());
         }
