@@ -27,6 +27,11 @@ pub trait Disk: Clone + Send + Sync + 'static {
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
 
+    /// Syncs all files at one go, if there is a way, and says whether it did.
+    fn sync_everything(&self, _near: &Path) -> bool {
+        false
+    }
+
     /// Replaces `to`, unless that is a folder with something in it.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 

@@ -66,6 +66,10 @@ impl Disk for RealDisk {
         where_supported(File::open(folder)?.sync_all())
     }
 
+    fn sync_everything(&self, near: &Path) -> bool {
+        basis_tasks_sys::sync_file_system(near)
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         match fs::rename(from, to) {
             // Moving a folder rewrites its `..`, which a read-only one forbids.

@@ -67,6 +67,7 @@ impl Disk for Faulty {
         make_folder(path: &Path) -> io::Result<()>;
         make_private(folder: &Path) -> io::Result<()>;
         sync_folder(folder: &Path) -> io::Result<()>;
+        sync_everything(near: &Path) -> bool;
         rename(from: &Path, to: &Path) -> io::Result<()>;
         rename_new(from: &Path, to: &Path) -> io::Result<()>;
         remove_file(path: &Path) -> io::Result<()>;
@@ -183,6 +184,19 @@ fn without_a_lease_a_file_is_taken_once_it_stops_changing() {
         disk.plan().clock = Some(written + Duration::from_secs(seconds));
         assert!(store.has_mail(&files.task).unwrap());
         assert_eq!(store.accept(&files.task).unwrap(), Accepted { moved, unsettled: 1 - moved });
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn each_dropped_file_is_synced_but_a_flood_is_synced_at_one_go() {
+    let files = Files::new();
+    let (disk, store) = Faulty::under(&files);
+    for (count, syncs) in [(3, 3), (200, 0)] {
+        (0..count).for_each(|number| drop(files.drop_file(&number.to_string(), "text")));
+        *disk.plan() = Plan { clock: Some(RealDisk.now() + Duration::from_secs(60)), ..Plan::default() };
+        assert_eq!(store.accept(&files.task).unwrap().moved, count);
+        assert_eq!(disk.plan().syncs, syncs);
     }
 }
 

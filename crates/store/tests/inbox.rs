@@ -9,8 +9,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use basis_tasks_core::{Event, Letter, MAX_MESSAGE_BYTES, Mail, Outcome, Owed};
-use basis_tasks_store::{Accepted, Audience, Store};
+use basis_tasks_core::{Control, Event, Letter, MAX_MESSAGE_BYTES, Mail, Outcome, Owed};
+use basis_tasks_store::{Accepted, Audience, Error, MAX_BACKLOG, Store};
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -181,6 +181,21 @@ fn several_who_accept_at_once_stage_each_file_once_and_in_order() {
     });
     assert_eq!(moved, names.len());
     assert_eq!(take(&files), names.iter().map(|name| received(name, name)).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_full_backlog_refuses_messages_and_still_takes_controls() {
+    let files = Files::new();
+    let staged = |number: usize| files.paths.folder.join(format!("staging/{number:024x}.mail"));
+    for number in 0..MAX_BACKLOG {
+        // Links are quicker to make than files, but a file takes only so many.
+        match number % 1000 {
+            0 => fs::write(staged(number), "").unwrap(),
+            _ => fs::hard_link(staged(number - 1), staged(number)).unwrap(),
+        }
+    }
+    assert!(matches!(files.store.post(&files.task, &message("m", "text")), Err(Error::Backlog { .. })));
+    files.store.post(&files.task, &Mail::Control(Control::Cancel)).unwrap();
 }
 
 #[test]

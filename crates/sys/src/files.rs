@@ -31,6 +31,17 @@ pub fn make_fifo(path: &Path) -> io::Result<()> {
     crate::raw::make_fifo(path)
 }
 
+/// Syncs every file of the file system that `folder` is on, and says whether it did. Only Linux can.
+pub fn sync_file_system(folder: &Path) -> bool {
+    #[cfg(target_os = "linux")]
+    return File::open(folder).is_ok_and(|folder| rustix::fs::syncfs(folder).is_ok());
+    #[cfg(not(target_os = "linux"))]
+    return {
+        let _ = folder;
+        false
+    };
+}
+
 /// Starts writing the file out from `offset` on, and drops what of that is clean from the page cache.
 /// It is advice, which only Linux takes.
 pub fn forget_cache(file: &File, offset: u64) {

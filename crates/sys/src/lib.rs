@@ -12,7 +12,7 @@ mod signals;
 
 use std::path::PathBuf;
 
-pub use files::{forget_cache, make_fifo, rename_new};
+pub use files::{forget_cache, make_fifo, rename_new, sync_file_system};
 #[cfg(target_os = "linux")]
 use linux as os;
 pub use os::{

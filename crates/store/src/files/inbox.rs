@@ -22,6 +22,8 @@ use crate::{
 
 /// Where no lease tells of writers, a file counts as finished once it has not changed for this long.
 const QUIET_TIME: Duration = Duration::from_secs(2);
+/// From this many files on, one sync of the file system is quicker than one for each.
+const FLOOD: usize = 128;
 
 struct Candidate {
     name: OsString,
@@ -53,11 +55,12 @@ pub fn accept(folder: &Folder<impl Disk>) -> Result<Accepted> {
     }
     let staging = folder.subfolder(STAGING)?;
     let mut stamper = Stamper::after(&staging::receipts(folder)?);
+    let is_synced = found.len() >= FLOOD && folder.disk().sync_everything(&inbox);
     let mut failure = None;
     for batch in found.chunks(MAX_BATCH) {
         let before = accepted.moved;
         for file in batch {
-            match stage(folder.disk(), file, &staging, &mut stamper).if_found() {
+            match stage(folder.disk(), file, is_synced, &staging, &mut stamper).if_found() {
                 Ok(Some(true)) => accepted.moved += 1,
                 Ok(Some(false)) => accepted.unsettled += 1,
                 // Another process took it.
@@ -81,11 +84,21 @@ pub fn accept(folder: &Folder<impl Disk>) -> Result<Accepted> {
     }
 }
 
-/// Says whether the file was ready.
-fn stage(disk: &impl Disk, file: &Candidate, staging: &Path, stamper: &mut Stamper) -> io::Result<bool> {
+/// Says whether the file was ready. `is_synced` holds for the file as it was listed.
+fn stage(
+    disk: &impl Disk,
+    file: &Candidate,
+    is_synced: bool,
+    staging: &Path,
+    stamper: &mut Stamper,
+) -> io::Result<bool> {
     let Readiness::Ready(opened) = readiness(disk, file)? else { return Ok(false) };
     // Its writer had no need to sync it, but from the rename on we answer for it.
-    opened.map(|opened| opened.sync()).transpose()?;
+    if let Some(opened) = opened
+        && !(is_synced && opened.stat()? == file.stat)
+    {
+        opened.sync()?;
+    }
     // Stamped only now, after all earlier files have left, whoever took them.
     let receipt = stamper.dropped(disk, &file.name.to_string_lossy());
     disk.rename(&file.path, &staging.join(receipt.as_str()))?;

@@ -25,6 +25,9 @@ pub struct FileJournal<D: Disk> {
     writer: Option<Writer<D::File>>,
     /// The write or sync that failed.
     poison: Option<String>,
+    /// Mail that was just discarded. Freeing a file's blocks can take milliseconds, which a message that
+    /// has woken the task should not wait for; while the file is open, that is put off.
+    discarded: Option<D::File>,
 }
 
 struct Writer<F> {
@@ -40,7 +43,7 @@ struct Writer<F> {
 
 impl<D: Disk> FileJournal<D> {
     pub fn new(folder: Folder<D>, lock: D::File) -> Self {
-        Self { folder, lock: Some(lock), writer: None, poison: None }
+        Self { folder, lock: Some(lock), writer: None, poison: None, discarded: None }
     }
 
     fn writer(&mut self) -> Result<(&mut Writer<D::File>, &Folder<D>)> {
@@ -191,6 +194,7 @@ impl<D: Disk> Journal for FileJournal<D> {
                 staging::reject(&self.folder, receipt)?;
             } else {
                 let path = staging::path(&self.folder, receipt);
+                self.discarded = self.folder.disk().open(&path, Open::Foreign).ok();
                 self.folder.disk().remove_file(&path).if_found().doing("remove", &path)?;
             }
         }
