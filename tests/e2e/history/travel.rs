@@ -20,6 +20,8 @@ fn a_fork_has_the_conversation_and_files_of_then_and_outlives_its_origin() {
     request.system.assert_has("shell: touch second").assert_lacks("touch first");
     rewind(&fork, at);
     assert_eq!(files(&machine, &fork), "a.txt first");
+    fork.ask("true");
+    machine.model.last_request().system.assert_has("touch second").assert_has("touch other");
 }
 
 #[test]

@@ -167,6 +167,9 @@ impl Rewind {
 pub struct Fork {
     pub task: TaskId,
     pub at: Reentry,
+    /// The calls that the origin had begun since the checkpoint, for a model to be told of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub later_calls: Vec<String>,
     pub settings: Settings,
     #[serde(default, skip_serializing_if = "is_default")]
     pub worktree: Option<WorktreeSpec>,

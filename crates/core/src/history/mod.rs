@@ -14,6 +14,7 @@ mod story;
 mod tests;
 mod timeline;
 mod travel;
+mod undone;
 
 pub use edit::*;
 pub use event::*;
