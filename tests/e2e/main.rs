@@ -1,20 +1,32 @@
 //! End-to-end tests of the binary: a module for each verb or topic, in one program so that it links once.
 
+mod approvals;
 mod attach;
 mod attach_terminal;
+mod budgets;
 mod context;
 mod damage;
 mod history;
 mod host;
+mod housekeeping;
 mod inbox;
 mod library;
+mod listeners;
 mod logs;
 mod machine;
+mod main_job;
 mod mcp;
+mod mistakes;
 mod network;
+mod notify;
 mod outside;
+mod pausing;
 mod providers;
+mod recipes;
 mod recovery;
+mod settings;
+mod steering;
 mod storage;
 mod supervision;
 mod top;
+mod validation;

@@ -63,6 +63,8 @@ fn fields(context: &Context, status: &Status, now: Timestamp) -> Vec<(&'static s
     let places = &status.places;
     let path = |path: &std::path::Path| Some(path.display().to_string());
     let name = status.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    // A pass belongs to the last answer, and says nothing of a turn that came after it.
+    let is_current = |verdict: &&Verdict| !verdict.passed || status.state != TaskState::Failed;
     let children: Vec<_> = status.children.iter().map(|child| child.as_str()).collect();
     vec![
         ("task", Some(format!("{}{name}", status.id))),
@@ -78,12 +80,12 @@ fn fields(context: &Context, status: &Status, now: Timestamp) -> Vec<(&'static s
             "deadline",
             status.budgets.deadline.filter(|_| !status.listener).map(|deadline| deadline.at.to_string()),
         ),
-        ("validation", status.validation.as_ref().map(verdict)),
+        ("validation", status.validation.as_ref().filter(is_current).map(verdict)),
         ("parent", status.parent.as_ref().map(ToString::to_string)),
         ("children", Some(children.join(" "))),
         ("started", Some(format!("{}, {}", status.created, ago(status.created, now)))),
         ("run", run(status)),
-        ("recovered", recoveries(status, now)),
+        ("recoveries", recoveries(status, now)),
         ("origin", status.origin.as_ref().map(ToString::to_string)),
         ("checkpoint", status.checkpoint.map(|id| id.to_string())),
         ("branch", status.branch.clone()),
