@@ -131,3 +131,12 @@ fn the_sandbox_bounds_the_shell_and_the_file_tools_alike() {
         machine.model.last_request().results()[2].assert_has("Permission denied");
     }
 }
+
+#[test]
+fn a_git_commit_works_in_the_sandbox() {
+    let machine = Machine::without_provider();
+    let commit = "git init -q && touch a && git add a && git -c user.name=t -c user.email=t@example.com commit -qm made";
+    let command = format!("{commit} && git log --format=%s");
+
+    assert_eq!(machine.spawn_with(&command, &["--agent", "shell", "--sandbox", "workspace"]).wait(), "made");
+}

@@ -40,7 +40,8 @@ fn caches_can_be_lost_and_ids_stay_taken() {
     // Long enough together that the log gets a snapshot.
     let (inbox, padding) = (task.path("inbox"), "x".repeat(20_000));
     for number in 0..30 {
-        machine.write(inbox.join(format!("n{number}.txt")), format!("echo {number} | tee -a runs # {padding}"));
+        machine
+            .write(inbox.join(format!("n{number}.txt")), format!("echo {number} | tee -a runs # {padding}"));
     }
     task.wait();
     machine.cli(&["shutdown"]).ok();

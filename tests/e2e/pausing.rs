@@ -51,7 +51,7 @@ fn pauses_during_a_request_are_no_crashes_and_messages_queue_up() {
     for request in 1..=PAUSES {
         machine.model.until_request(request);
         task.verb("pause").exits(0).stderr.assert_has("paused while asking the model");
-        task.send(&format!("note {request}"));
+        task.verb("send").arg(format!("note {request}")).exits(0).stderr.assert_has("is paused");
         assert_eq!(task.state(), "paused");
         task.verb("resume").ok();
     }

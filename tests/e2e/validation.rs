@@ -124,3 +124,16 @@ fn the_same_failure_five_times_is_a_stuck_loop() {
 
     assert_eq!(machine.read("runs").lines().count(), 5);
 }
+
+#[test]
+fn a_message_that_cannot_pass_can_be_given_up_and_the_next_is_answered() {
+    let machine = Machine::new();
+    let task = machine.spawn_with("work", &["--check", CHECK, "--on-invalid", "ask_user"]);
+    task.verb("wait").fails(3).assert_has(&format!("cancel {} --message prompt", task.id));
+    let next = task.send("next");
+    machine.write("fixed", "");
+
+    task.verb("cancel").args(&["--message", "prompt"]).ok();
+
+    assert_eq!(task.reply(&format!("{next}.md")), "echo: next");
+}

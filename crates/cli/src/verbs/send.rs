@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use basis_tasks_runtime::{Message, Span};
+use basis_tasks_runtime::{Message, Span, TaskState};
 
 use crate::{context::Context, exit::Exit, input, render::output, waiting::Reply};
 
@@ -49,6 +49,10 @@ impl Args {
                 output::note(format!("The message is kept. For its reply: {command} --message {id}"));
             }
             return reply.print(context);
+        }
+        let state = context.tasks.status(&task).map(|status| status.state);
+        if let Ok(state @ (TaskState::Paused | TaskState::Blocked)) = state {
+            output::note(format!("Task {task} is {state}, so the message waits until it goes on."));
         }
         if context.json {
             output::json(&serde_json::json!({ "id": id, "task": task }))

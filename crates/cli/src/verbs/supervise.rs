@@ -12,7 +12,7 @@ pub struct Args {}
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
         output::note(format!(
-            "Supervising {}. Ctrl+C stops, and loses nothing.",
+            "Starting the supervisor of {}. Ctrl+C stops it, and loses nothing.",
             context.tasks.data_dir().display()
         ));
         context.tasks.supervise()?;

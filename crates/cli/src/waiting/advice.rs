@@ -5,7 +5,7 @@ use basis_tasks_runtime::{BlockKind, Status, TaskState};
 use crate::{
     context::Context,
     exit::Exit,
-    render::{Tone, activity, now, output, pending_call},
+    render::{Tone, activity, now, output, pending_call, shell_word},
 };
 
 /// Says on standard error why a task is not done, and gives the exit code for its state.
@@ -70,6 +70,15 @@ pub fn advice(context: &Context, status: &Status) -> Vec<String> {
         (Some(_), _) => vec![resume("go on, once that is mended", "")],
         (None, _) => vec![resume("go on", "")],
     };
+    if let (Some(BlockKind::Crash | BlockKind::Check), Some(message)) =
+        (status.blocked_on, &status.message_id)
+    {
+        lines.push(line(
+            "give that message up",
+            "cancel",
+            &format!("--message {}", shell_word(message.as_str())),
+        ));
+    }
     if status.interrupted_by_user && status.pending.is_some() {
         lines.push(resume("lift the pause as well", ""));
     }

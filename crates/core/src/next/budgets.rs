@@ -36,7 +36,9 @@ pub(crate) fn before_request(state: &State, now: Timestamp) -> Option<Event> {
         && state.thread.attempt.spent.unpriced_steps > 0
         && state.model().is_some_and(|model| !state.settings.prices.contains_key(&model.model));
     let unpriced = || {
-        "the cost budget cannot be kept: the provider reported no cost, and the model has no price".to_owned()
+        "the cost budget cannot be kept: the provider reported no cost, and the model has no price; \
+         add one to the config file (--cost-budget)"
+            .to_owned()
     };
     Some(block_or_fail(state, BlockKind::Budget, state.spent_budget(now).or(is_unpriced.then(unpriced))?))
 }

@@ -132,8 +132,13 @@ impl Tasks {
     /// Withdraws a queued message, or ends its turn. Returns when it has its outcome.
     pub fn withdraw(&self, task: &TaskId, message: &MessageId) -> Result<Status> {
         self.store.accept(task)?;
-        let follower =
-            self.post_control(Follower::from_now(&self.store, task)?, Control::Withdraw(message.clone()))?;
+        let control = Control::Withdraw(message.clone());
+        // The message may still be in the mail, and then only the holder of the lock can tell.
+        let follower = if self.store.has_mail(task)? {
+            self.post_control(Follower::from_now(&self.store, task)?, control)?
+        } else {
+            self.tell(task, control)?
+        };
         self.see_through(follower, |state| {
             let in_turn = state.thread.turn.iter().flat_map(|turn| turn.letters()).map(|letter| &letter.id);
             !in_turn.chain(state.life.owed.iter().map(|owed| &owed.id)).any(|id| id == message)
