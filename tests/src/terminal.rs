@@ -124,7 +124,8 @@ impl Terminal {
         assert!(drained.is_some(), "it left a process that holds the terminal");
     }
 
-    fn emulate(&self) -> vt100::Parser {
+    /// The screen with its colours.
+    pub fn emulate(&self) -> vt100::Parser {
         let mut terminal = vt100::Parser::new(ROWS.try_into().unwrap(), COLUMNS.try_into().unwrap(), 0);
         let (written, mut shown) = (self.written().into_bytes(), 0);
         for &(length, rows, columns) in &self.resizes {
