@@ -49,14 +49,19 @@ fn attach(machine: &Machine) -> String {
 
 fn top(machine: &Machine) -> String {
     let step = |title, status| json!({"title": title, "status": status});
-    let steps = [step("Read the schema", "done"), step("Write the migration", "active"), step("Test it", "pending")];
+    let steps =
+        [step("Read the schema", "done"), step("Write the migration", "active"), step("Test it", "pending")];
     machine.model.script([Reply::call("plan", json!({"steps": steps})), Reply::silence()]);
     let asked = machine.model.request_count();
     machine.spawn_with("Split the users table", &["--name", "migrate"]);
     machine.model.until_request(asked + 2);
 
-    machine.model.script([Reply::text("The tests pass, so this is ready to publish.").and_shell("git push origin v1.4.0")]);
-    machine.spawn_with("Release 1.4.0", &["--name", "release", "--ask-before", "shell"]).until_state("blocked");
+    machine.model.script([
+        Reply::text("The tests pass, so this is ready to publish.").and_shell("git push origin v1.4.0")
+    ]);
+    machine
+        .spawn_with("Release 1.4.0", &["--name", "release", "--ask-before", "shell"])
+        .until_state("blocked");
     machine.spawn_with("tar czf ~/backup.tgz .", &["--name", "backup", "--agent", "shell"]).wait();
 
     let terminal = open(machine, &["top"], 20);

@@ -99,7 +99,7 @@ impl Console {
             // Otherwise it stays as it was, which `nohup` relies on.
             signals.add_signal(SIGHUP)?;
         }
-        console.start(move |door| signals.forever().all(|signal| door.send(signal_input(signal))))?;
+        console.start(move |door| signals.forever().for_each(|signal| pass_on(signal, door)))?;
         console.take(surface)?;
         match keyboard {
             Keyboard::None => {}
@@ -161,9 +161,7 @@ impl Console {
 
     /// Ends as if the signal had not been caught, but with the terminal put back.
     pub fn die(&self, signal: i32) -> ! {
-        terminal::give_back();
-        let _ = emulate_default_handler(signal);
-        std::process::exit(128 + signal)
+        die(signal)
     }
 }
 
@@ -173,13 +171,28 @@ impl Drop for Console {
     }
 }
 
-fn signal_input(signal: i32) -> Input {
-    match signal {
+/// A signal must end us even if the main thread is stuck, say on a full pipe, or has closed the console.
+fn pass_on(signal: i32, door: &Door) {
+    const TIME_TO_TIDY: Duration = Duration::from_secs(1);
+    let input = match signal {
         SIGINT => Input::Interrupt,
         SIGTSTP => Input::Suspend,
         SIGWINCH => Input::Refresh,
         _ => Input::Ending(signal),
+    };
+    let is_ending = matches!(input, Input::Ending(_));
+    if !door.send(input) {
+        let _ = emulate_default_handler(signal);
+    } else if is_ending {
+        thread::sleep(TIME_TO_TIDY);
+        die(signal);
     }
+}
+
+fn die(signal: i32) -> ! {
+    terminal::give_back();
+    let _ = emulate_default_handler(signal);
+    std::process::exit(128 + signal)
 }
 
 fn read_keys(door: &Door) {

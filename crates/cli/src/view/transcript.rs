@@ -1,6 +1,6 @@
 //! A task's updates as a conversation that people read. What came live is not shown again from the log.
 
-use std::mem;
+use std::{mem, sync::Arc};
 
 use basis_tasks_runtime::{
     Call, CallId, MessageId, News, Outcome, Pending, PlanStep, Remedy, Span, StepStatus, Subject, Verdict,
@@ -21,6 +21,8 @@ pub struct Transcript {
     streamed: String,
     /// The call whose heading has been shown.
     headed: Option<CallId>,
+    /// The last message. For the shell agent it is the command, and needs no other heading.
+    message: Option<Arc<str>>,
     has_streamed_output: bool,
     /// Whether the turn's last reply or command stands for its answer.
     has_shown_answer: bool,
@@ -68,7 +70,7 @@ impl Transcript {
                 self.page.gap();
                 self.page.item((Tone::Busy, if *steered { ">> " } else { "> " }), Tone::Strong, text);
                 self.page.gap();
-                self.has_shown_answer = false;
+                (self.message, self.has_shown_answer) = (Some(text.clone()), false);
             }
             What::Ended { message, outcome } => self.end(message, outcome),
 
@@ -136,6 +138,7 @@ impl Transcript {
     }
 
     fn reply(&mut self, text: &str) {
+        self.message = None;
         if !text.starts_with(&self.streamed) {
             self.drop_text();
         }
@@ -172,7 +175,8 @@ impl Transcript {
     }
 
     fn head(&mut self, call: &Call) {
-        if self.headed.replace(call.id) != Some(call.id) {
+        let is_message = self.message.take().is_some_and(|text| call.args["command"] == *text);
+        if self.headed.replace(call.id) != Some(call.id) && !is_message {
             calls::heading(&mut self.page, call);
         }
     }

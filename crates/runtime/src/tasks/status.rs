@@ -63,6 +63,8 @@ pub struct Filter {
     pub search: Option<String>,
     /// Any state, if empty.
     pub states: Vec<TaskState>,
+    /// Only tasks that work in this folder, or in a worktree's copy of it.
+    pub folder: Option<PathBuf>,
     pub limit: Option<usize>,
 }
 
@@ -83,6 +85,10 @@ impl Tasks {
                 Err(error) => (self.damaged(id, &error, supervisor_pid), None),
             };
             if (filter.states.is_empty() || filter.states.contains(&status.state))
+                && filter
+                    .folder
+                    .as_deref()
+                    .is_none_or(|folder| state.as_ref().is_some_and(|it| belongs_to(it, folder)))
                 && search.as_deref().is_none_or(|text| mentions(&status, state.as_ref(), text))
             {
                 found.push(status);
@@ -190,6 +196,14 @@ pub(crate) fn with_places(report: &str, paths: &Paths, data_dir: &Path) -> Strin
         fields.extend(more);
     }
     format!("{}\n", serde_json::Value::Object(fields))
+}
+
+fn belongs_to(state: &State, folder: &Path) -> bool {
+    let workdir = &state.settings.workdir;
+    let worktree = state.life.history.worktree.as_ref();
+    let origin = worktree.and_then(|it| Some(it.checkout.join(workdir.strip_prefix(&it.root).ok()?)));
+    let Ok(folder) = folder.canonicalize() else { return false };
+    origin.iter().chain([workdir]).any(|path| path.canonicalize().is_ok_and(|path| path == folder))
 }
 
 fn mentions(status: &Status, state: Option<&State>, text: &str) -> bool {

@@ -1,13 +1,10 @@
 mod prompt;
 mod session;
 
-use std::{
-    io::{self, IsTerminal},
-    path::Path,
-};
+use std::io::{self, IsTerminal};
 
 use anyhow::{Context as _, Result};
-use basis_tasks_runtime::{Decision, Filter, MessageId, Status, TakenUp, TaskId, TaskState};
+use basis_tasks_runtime::{Decision, Filter, MessageId, TakenUp, TaskId, TaskState};
 
 use self::session::{Left, Session};
 use super::{list::table, wait::conclude};
@@ -148,10 +145,10 @@ fn dry_run(context: &Context, task: &TaskId) -> Result<Exit> {
 
 /// Children do not count, unless their parent is no choice.
 fn the_one_here(context: &Context) -> Result<TaskId> {
-    let here = Path::new(".").canonicalize().context("cannot find the current folder")?;
-    let is_here = |task: &Status| task.workdir.canonicalize().is_ok_and(|folder| folder == here);
-    let mut choices = context.tasks.list(&Filter::default())?;
-    choices.retain(|task| !task.state.is_finished() && is_here(task));
+    let mut here = Filter::default();
+    here.folder = Some(".".into());
+    let mut choices = context.tasks.list(&here)?;
+    choices.retain(|task| !task.state.is_finished());
     let ids: Vec<_> = choices.iter().map(|task| task.id.clone()).collect();
     choices.retain(|task| task.parent.as_ref().is_none_or(|parent| !ids.contains(parent)));
     let problem = match &choices[..] {

@@ -39,24 +39,36 @@ impl Prompt {
         }
     }
 
-    pub fn layout(&mut self, status: &Status, room: (usize, usize)) -> Footer {
-        if self.editor.is_empty() {
+    /// An empty line is for whatever waits now. True if that has changed.
+    pub fn heed(&mut self, status: &Status) -> bool {
+        let has_changed = self.editor.is_empty() && self.pending != status.pending;
+        if has_changed {
             self.pending.clone_from(&status.pending);
         }
-        let is_unattended =
-            status.state.is_working() && status.places.pid.or(status.places.supervisor_pid).is_none();
-        let (tone, label, hint) = match &self.pending {
-            Some(pending) if pending.question.is_some() => (Tone::Warning, "answer> ", "type your answer"),
-            Some(_) => (Tone::Warning, "approve? ", "y, or n and a reason, then Enter"),
-            None if is_unattended => (Tone::Busy, "> ", "no supervisor runs; Ctrl+R starts one"),
-            None if matches!(status.state, TaskState::Paused | TaskState::Blocked) => {
-                (Tone::Busy, "> ", "Ctrl+R resumes")
-            }
-            None => (Tone::Busy, "> ", "type a message · Ctrl+C pauses"),
+        has_changed
+    }
+
+    pub fn hint(&self, status: &Status) -> String {
+        let is_unattended = status.places.pid.or(status.places.supervisor_pid).is_none();
+        let hint = match &self.pending {
+            Some(pending) if pending.question.is_some() => "type your answer",
+            Some(_) => "type y, or n and a reason",
+            None if status.state.is_working() && is_unattended => "no supervisor runs; Ctrl+R starts one",
+            None if matches!(status.state, TaskState::Paused | TaskState::Blocked) => "Ctrl+R resumes",
+            None => "type a message · Ctrl+C pauses",
         };
-        let mut footer = self.editor.layout(&Line::of(tone, label), room);
+        format!("{hint} · Ctrl+D detaches")
+    }
+
+    pub fn layout(&self, status: &Status, room: (usize, usize)) -> Footer {
+        let label = match &self.pending {
+            Some(pending) if pending.question.is_some() => Line::of(Tone::Warning, "answer> "),
+            Some(_) => Line::of(Tone::Warning, "approve? "),
+            None => Line::of(Tone::Busy, "> "),
+        };
+        let mut footer = self.editor.layout(&label, room);
         if let (true, Some(row)) = (self.editor.is_empty(), footer.rows.last_mut()) {
-            *row = row.clone().and(Tone::Faint, format!("{hint} · Ctrl+D detaches")).cut(room.0);
+            *row = row.clone().and(Tone::Faint, self.hint(status)).cut(room.0);
         }
         footer
     }

@@ -21,7 +21,7 @@ use crate::{
 const WHILE_WORKING: Duration = Duration::from_millis(50);
 /// Nor does the death of the supervisor.
 const WHILE_IDLE: Duration = Duration::from_millis(500);
-/// A long history is written out in parts of so many updates.
+/// A long history is written out in parts of so many items.
 const NEWS_AT_ONCE: usize = 256;
 
 pub enum Left<T> {
@@ -107,7 +107,7 @@ impl<'a> Session<'a> {
     /// A screen that cannot be written to must not change how the wait ends, so its errors are passed over.
     fn show(&mut self) -> Result<Status> {
         let Self { feed, transcript, pane, since, .. } = self;
-        let mut updates = (1..=NEWS_AT_ONCE).cycle();
+        let mut counter = (1..=NEWS_AT_ONCE).cycle();
         feed.read(|news| {
             if let News::Happened(happening) = &news
                 && begins_activity(&happening.what)
@@ -115,7 +115,7 @@ impl<'a> Session<'a> {
                 *since = happening.time;
             }
             transcript.add(&news);
-            if updates.next() == Some(NEWS_AT_ONCE) {
+            if counter.next() == Some(NEWS_AT_ONCE) {
                 let _ = pane.show(&mut transcript.page, Footer::default());
             }
         })?;
@@ -145,8 +145,12 @@ impl<'a> Session<'a> {
     fn footer(&mut self, status: &Status) -> Footer {
         let (columns, rows) = Pane::room();
         let line = status_line::of(status, self.since, now(), columns);
-        let below = self.prompt.as_mut().map(|prompt| prompt.layout(status, (columns, rows - 1)));
-        below.unwrap_or_default().under(vec![line])
+        let Some(prompt) = &mut self.prompt else { return Footer::default().under(vec![line]) };
+        if prompt.heed(status) && self.console.keyboard == Keyboard::Lines {
+            // Such a terminal shows no footer.
+            self.transcript.note(Tone::Faint, &prompt.hint(status));
+        }
+        prompt.layout(status, (columns, rows - 1)).under(vec![line])
     }
 
     /// False if the person detaches.

@@ -128,7 +128,10 @@ fn draw_footer(frame: &mut Frame<'_>, area: Rect, footer: &Footer) {
 }
 
 pub fn label(task: &TaskReport) -> String {
-    task.name.as_deref().map_or_else(|| task.id.to_string(), |name| one_line(name, 60))
+    task.name
+        .as_deref()
+        .or(task.step.as_deref())
+        .map_or_else(|| task.id.to_string(), |name| one_line(name, 60))
 }
 
 fn name(row: &Row, _: Timestamp) -> Line {
