@@ -113,7 +113,11 @@ fn project(state: &State, record: &Record) -> Option<What> {
         Event::Remedied { remedy, .. } => What::Remedied { remedy: *remedy },
 
         Event::Paused { now } => What::Paused { now: *now },
-        Event::Resumed(_) => What::Resumed,
+        Event::Resumed(_) if !after(state, record).is_halted() => What::Resumed,
+        Event::Resumed(resume) if resume.settings.is_some() => note("The settings were changed."),
+        Event::Resumed(_) if state.life.paused => {
+            note("The pause is lifted, but the task still needs a person.")
+        }
         Event::Blocked(block) | Event::CommandDropped { block: Some(block), .. } => {
             blocked(state, record, block)
         }
@@ -142,6 +146,7 @@ fn project(state: &State, record: &Record) -> Option<What> {
         | Event::CommandDropped { .. }
         | Event::ChangePrepared { .. }
         | Event::ProcessesEnded
+        | Event::Resumed(_)
         | Event::Outside { .. }
         | Event::ToolsListed(_)
         | Event::Defined(_)
@@ -154,13 +159,16 @@ pub(super) fn note(text: impl Into<String>) -> What {
     What::Note { text: text.into() }
 }
 
+/// A copy of the state, so only for records that come at a person's pace.
+fn after(before: &State, record: &Record) -> State {
+    let mut state = before.clone();
+    apply(&mut state, record);
+    state
+}
+
 fn blocked(before: &State, record: &Record, block: &Block) -> What {
-    // The copy is affordable: a person stands between any two of these.
-    let pending = matches!(block.on, BlockKind::Approval | BlockKind::Question).then(|| {
-        let mut after = before.clone();
-        apply(&mut after, record);
-        TaskReport::of(&after, false, record.time).pending
-    });
+    let is_about_call = matches!(block.on, BlockKind::Approval | BlockKind::Question);
+    let pending = is_about_call.then(|| TaskReport::of(&after(before, record), false, record.time).pending);
     What::Blocked { on: block.on, reason: block.reason.clone(), pending: pending.flatten().map(Box::new) }
 }
 
