@@ -135,3 +135,25 @@ fn a_flood_of_output_still_shows_its_end() {
     command.release();
     viewer.exits(0).stderr.assert_has("│ 3000000\n").assert_has("left out");
 }
+
+#[test]
+fn spawn_can_attach_and_prints_the_prompts_own_answer() {
+    let machine = Machine::new();
+    let follow_up =
+        format!("{} send $BASIS_TASKS_TASK_ID 'echo second' >&2; echo first", machine.program.display());
+    let shown = machine.cli(&["spawn", "--agent", "shell", "--attach", &follow_up]).exits(0);
+    assert_eq!(shown.stdout, "first\n");
+    shown.stderr.assert_has("│ first");
+}
+
+#[test]
+fn a_task_in_a_worktree_belongs_to_the_folder_it_was_spawned_in() {
+    let machine = Machine::new();
+    let setup =
+        "git init -q && git -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m start";
+    machine.command("sh").args(&["-c", setup]).ok();
+    let command = machine.held_command("build");
+    machine.spawn_with(&command.text(), &["--agent", "shell", "--worktree"]);
+    command.until_started();
+    machine.cli(&["attach", "--dry-run"]).ok().assert_has("would be adopted");
+}

@@ -50,7 +50,8 @@ fn output_never_garbles_a_line_that_is_being_typed() {
     let task = machine.spawn("Build it");
     let terminal = attach(&task);
     terminal.until_shows("build began");
-    terminal.until_shows("running a command · 1s");
+    terminal
+        .until("time passes", |screen| screen.contains("running a command · ") && !screen.contains("· 0s"));
 
     terminal.press("half a ");
     command.release();
@@ -154,7 +155,7 @@ fn the_status_line_has_progress_and_totals() {
     let steps = json!([{"title": "Read", "status": "done"}, {"title": "Mend", "status": "active"}]);
     machine.model.script([Reply::call("plan", json!({"steps": steps})).usage(1200, 300), Reply::silence()]);
     let terminal = attach(&machine.spawn_with("Do it", &["--token-budget", "9000"]));
-    terminal.until_shows("[#####-----] 1/2 Mend · 1.5k/9.0k tokens");
+    terminal.until_shows("[#####-----] 1/2 Mend · 1 step · 1.5k/9.0k tokens");
 }
 
 #[test]
@@ -220,4 +221,25 @@ fn it_ends_when_the_task_is_cancelled() {
     task.verb("cancel").ok();
     terminal.exits(1);
     assert!(terminal.is_restored());
+}
+
+#[test]
+fn a_block_says_what_to_do_and_ctrl_r_goes_on() {
+    let machine = Machine::new();
+    machine.model.script([Reply::out_of_quota(), Reply::text("paid up")]);
+    let terminal = machine.cli(&["spawn", "Do it", "--attach"]).at_terminal();
+    terminal.until_shows("Ctrl+R resumes");
+    terminal.screen().assert_has("Blocked").assert_has("--refresh-env");
+    terminal.press("\x12");
+    terminal.until_shows("paid up");
+}
+
+#[test]
+fn a_line_that_is_refused_is_not_lost() {
+    let machine = Machine::new();
+    let terminal = attach(&machine.idle_task());
+    terminal.paste("kept\0text");
+    terminal.press(Terminal::ENTER);
+    terminal.until_shows("binary data");
+    until_typed(&terminal, r"> kept\x00text");
 }

@@ -129,3 +129,20 @@ fn it_survives_any_size_and_restores_the_terminal_on_a_signal() {
 fn without_a_terminal_it_points_to_list() {
     Machine::new().cli(&["top"]).fails(2).assert_has("list");
 }
+
+#[test]
+fn children_stand_under_their_parent_and_a_death_is_seen() {
+    let machine = Machine::new();
+    let command = machine.held_command("build");
+    let script =
+        format!("{} spawn --name kid --agent shell true; {}", machine.program.display(), command.text());
+    let parent = machine.spawn_with(&script, &["--name", "parent", "--agent", "shell"]);
+    let terminal = top(&machine);
+    until_row(&terminal, &["└ kid", "done"]);
+    until_row(&terminal, &["▸ parent", "running"]);
+    command.until_started();
+
+    parent.crash();
+    until_row(&terminal, &["▸ parent", "crashed"]);
+    terminal.until_shows("no supervisor runs");
+}
