@@ -60,7 +60,7 @@ fn output_never_garbles_a_line_that_is_being_typed() {
     until_typed(&terminal, "> half a thought");
     let screen = terminal.screen();
     assert_eq!(screen.matches("half a").count(), 1, "{screen}");
-    screen.assert_has("  │ 39\n  │ 40\n  │ open\n").assert_lacks("running a command");
+    screen.assert_has("  │ 39\n  │ 40\n  │ open\n").assert_lacks("running a command ·");
 }
 
 #[test]

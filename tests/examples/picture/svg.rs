@@ -14,7 +14,7 @@ white-space:pre}.bold{font-weight:bold}.dim{opacity:.6}.c1{fill:#f2777a}.c2{fill
 .c6{fill:#66cccc}";
 
 pub fn of(title: &str, screen: &Screen) -> String {
-    let (_, columns) = screen.size();
+    let columns = screen.size().1.get();
     let rows: Vec<Vec<&Cell>> =
         (0..).map_while(|row| (0..columns).map(|column| screen.cell(row, column)).collect()).collect();
     let used =
