@@ -12,7 +12,12 @@ fn shell_task<'a>(machine: &'a Machine, command: &str, flags: &[&str]) -> Task<'
 }
 
 fn children<'a>(machine: &'a Machine, parent: &Task<'_>) -> Vec<Task<'a>> {
-    parent.status()["children"].as_array().unwrap().iter().map(|id| machine.task(id.as_str().unwrap())).collect()
+    parent.status()["children"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|id| machine.task(id.as_str().unwrap()))
+        .collect()
 }
 
 /// The parent, whose prompt is `parent`, gives these replies. Every other task echoes.
@@ -43,7 +48,8 @@ fn a_commands_child_inherits_provider_and_key_and_needs_no_free_slot() {
 fn a_child_cannot_shed_the_policy() {
     let machine = Machine::new();
     machine.model.script([Reply::call("write_file", json!({"path": "made", "content": ""}))]);
-    let parent = shell_task(&machine, &us(&machine, "spawn child --deny none --wait"), &["--deny", "write_file"]);
+    let parent =
+        shell_task(&machine, &us(&machine, "spawn child --deny none --wait"), &["--deny", "write_file"]);
     parent.wait();
     machine.model.last_request().results()[0].assert_has("denied");
     assert!(!machine.has("made"));
@@ -118,8 +124,13 @@ fn depth_has_a_limit() {
 fn waiting_for_oneself_or_an_ancestor_is_refused() {
     let machine = Machine::new();
     let wait = us(&machine, "wait top");
-    for (name, command) in [("top", wait.clone()), ("top2", us(&machine, &format!("spawn --agent shell --wait '{wait}2'")))] {
-        shell_task(&machine, &command, &["--name", name]).verb("wait").fails(1).assert_has("itself or an ancestor");
+    for (name, command) in
+        [("top", wait.clone()), ("top2", us(&machine, &format!("spawn --agent shell --wait '{wait}2'")))]
+    {
+        shell_task(&machine, &command, &["--name", name])
+            .verb("wait")
+            .fails(1)
+            .assert_has("itself or an ancestor");
     }
 }
 

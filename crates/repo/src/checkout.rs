@@ -39,6 +39,15 @@ impl Checkout {
         head.ok_or_else(|| Error::NoCommit(self.root.clone()))?.parse()
     }
 
+    /// Whether `name` is a branch, a tag or another name of a commit.
+    pub fn has_commit(&self, name: &str) -> Result<bool> {
+        let commit = format!("{name}^{{commit}}");
+        Ok(self
+            .call(&["rev-parse", "--quiet", "--verify", "--end-of-options", &commit])
+            .optional_line()?
+            .is_some())
+    }
+
     /// The current branch, if there is one.
     pub fn branch(&self) -> Result<Option<String>> {
         let name = self.call(&["symbolic-ref", "--quiet", "HEAD"]).optional_line()?;

@@ -70,7 +70,8 @@ fn a_new_key_and_model_reach_the_step_that_is_blocked() {
 #[test]
 fn steps_draw_on_the_workflows_budget() {
     let machine = Machine::new();
-    let text = "[steps]\na.prompt = 'A'\nb = { needs = 'a', prompt = 'B' }\nc = { needs = 'b', prompt = 'C' }";
+    let text =
+        "[steps]\na.prompt = 'A'\nb = { needs = 'a', prompt = 'B' }\nc = { needs = 'b', prompt = 'C' }";
     let task = run(&machine, text, &["--step-budget", "2"]);
 
     task.verb("wait").fails(3).assert_has(&format!("resume {} --step-budget", task.id));
@@ -120,7 +121,9 @@ fn cancel_ends_what_running_and_finished_steps_started_even_with_no_supervisor()
 
     task.verb("cancel").ok();
 
-    assert!(!process::is_alive(slow.shell()) && !process::is_alive(machine.read("pid").trim().parse().unwrap()));
+    assert!(
+        !process::is_alive(slow.shell()) && !process::is_alive(machine.read("pid").trim().parse().unwrap())
+    );
     assert_eq!(child(&machine, &task, "slow").state(), "cancelled");
     assert_eq!(child(&machine, &task, "server").state(), "done");
 }

@@ -19,7 +19,10 @@ fn project(upstream: &'static str) -> Machine {
     machine.write("PROMPT.md", "Build a kite.");
     make_repository(&machine);
     machine.write(machine.home.join("check"), STOP);
-    shell(&machine, &format!("chmod +x ~/check; for hook in {}; do cp ~/check .git/hooks/$hook; done", HOOKS.join(" ")));
+    shell(
+        &machine,
+        &format!("chmod +x ~/check; for hook in {}; do cp ~/check .git/hooks/$hook; done", HOOKS.join(" ")),
+    );
     let (home, work) = (machine.home.clone(), machine.work.clone());
     machine.model.respond(move |request| {
         let phase = phase(request);
@@ -27,11 +30,16 @@ fn project(upstream: &'static str) -> Machine {
             fs::write(home.join("stopped"), "").unwrap();
             return Reply::silence();
         }
-        let move_main = format!("cd {}; {upstream}; git add .; git -c core.hooksPath=/dev/null commit -qm Upstream", work.display());
+        let move_main = format!(
+            "cd {}; {upstream}; git add .; git -c core.hooksPath=/dev/null commit -qm Upstream",
+            work.display()
+        );
         match phase.split(' ').next().unwrap() {
             "reviewing" if phase.ends_with('2') => Reply::text("All is well.\n\nNO FINDINGS"),
             "reviewing" if request.results().is_empty() => Reply::shell(move_main),
-            "developing" | "fixing" if request.results().is_empty() => Reply::shell(format!("echo {phase} >> notes")),
+            "developing" | "fixing" if request.results().is_empty() => {
+                Reply::shell(format!("echo {phase} >> notes"))
+            }
             _ => Reply::text(format!("did {phase}")),
         }
     });
@@ -68,7 +76,10 @@ fn a_kill_in_every_phase_gives_the_same_commits_as_a_clean_run() {
     assert_eq!(clean.read("notes"), "first\n");
     for request in clean.model.requests() {
         assert_eq!(request.users().len(), 1, "each phase has a fresh context");
-        assert_eq!(request.model, if phase(&request).starts_with("reviewing") { "critic" } else { "builder" });
+        assert_eq!(
+            request.model,
+            if phase(&request).starts_with("reviewing") { "critic" } else { "builder" }
+        );
     }
 
     let killed = project("touch other");
@@ -77,7 +88,8 @@ fn a_kill_in_every_phase_gives_the_same_commits_as_a_clean_run() {
     let task = develop(&killed, WHOLE_JOB);
     while until_some("it stops or ends", || {
         let has_stopped = fs::remove_file(killed.home.join("stopped")).is_ok();
-        (has_stopped || !["queued", "running", "crashed"].contains(&task.state().as_str())).then_some(has_stopped)
+        (has_stopped || !["queued", "running", "crashed"].contains(&task.state().as_str()))
+            .then_some(has_stopped)
     }) {
         killed.kill_everything();
         task.verb("resume").ok();
@@ -85,10 +97,18 @@ fn a_kill_in_every_phase_gives_the_same_commits_as_a_clean_run() {
     task.wait();
 
     assert_eq!(git(&killed, &task, &["log", "--format=%H %s"]), commits);
-    assert_eq!(git(&killed, &task, &["status", "--short", "--branch"]), format!("## basis-tasks/{}", task.id));
-    let phases = ["planning 1", "developing 1", "planning 2", "developing 2", "reviewing 1", "fixing", "reviewing 2"];
-    let expected: BTreeSet<_> = phases.iter().chain(&HOOKS).chain(&["check"]).map(|name| stops.join(name)).collect();
-    assert_eq!(fs::read_dir(&stops).unwrap().map(|it| it.unwrap().path()).collect::<BTreeSet<PathBuf>>(), expected);
+    assert_eq!(
+        git(&killed, &task, &["status", "--short", "--branch"]),
+        format!("## basis-tasks/{}", task.id)
+    );
+    let phases =
+        ["planning 1", "developing 1", "planning 2", "developing 2", "reviewing 1", "fixing", "reviewing 2"];
+    let expected: BTreeSet<_> =
+        phases.iter().chain(&HOOKS).chain(&["check"]).map(|name| stops.join(name)).collect();
+    assert_eq!(
+        fs::read_dir(&stops).unwrap().map(|it| it.unwrap().path()).collect::<BTreeSet<PathBuf>>(),
+        expected
+    );
 }
 
 #[test]
@@ -110,7 +130,8 @@ fn a_conflict_goes_to_the_developer_and_then_to_a_person() {
 #[test]
 fn work_that_fails_its_check_is_mended_before_it_is_committed() {
     let machine = project("true");
-    let steps = [Reply::text("plan"), Reply::text("built"), Reply::shell("touch mended"), Reply::text("mended")];
+    let steps =
+        [Reply::text("plan"), Reply::text("built"), Reply::shell("touch mended"), Reply::text("mended")];
     machine.model.script(steps);
     let task = develop(&machine, &["--reviews", "0", "--check", "cat mended"]);
 

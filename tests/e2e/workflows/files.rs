@@ -25,7 +25,11 @@ fn a_bad_file_is_refused_with_its_line_and_nothing_is_recorded() {
         ("[steps.b]\nprompt = 'There is no model'", 3, "provider"),
     ] {
         machine.write("flow.toml", format!("[steps.a]\nrun = 'touch ran'\n{rest}"));
-        machine.cli(&["run", "flow.toml"]).fails(2).assert_has(&format!("flow.toml, line {line}:")).assert_has(advice);
+        machine
+            .cli(&["run", "flow.toml"])
+            .fails(2)
+            .assert_has(&format!("flow.toml, line {line}:"))
+            .assert_has(advice);
     }
     machine.write("flow.toml", "inputs.who = {}\nsteps.a.run = 'touch ran'");
     machine.cli(&["run", "flow.toml"]).fails(2).assert_has("--set who=");

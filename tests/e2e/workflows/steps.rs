@@ -65,7 +65,8 @@ fn no_more_steps_run_at_once_than_max_children() {
     let mut machine = Machine::new();
     machine.set_env("BASIS_TASKS_MAX_RUNNING", "1");
     let held = machine.held_command("item");
-    let text = format!("[steps]\nlist.run = 'seq 5'\neach = {{ for_each = 'list', run = '''{} ''' }}", held.text());
+    let text =
+        format!("[steps]\nlist.run = 'seq 5'\neach = {{ for_each = 'list', run = '''{} ''' }}", held.text());
     let task = run(&machine, &text, &["--max-children", "2"]);
 
     until("two items run", || held.runs() == 2);

@@ -1,11 +1,13 @@
 //! Turning tasks and their text into what a person reads.
 
 pub mod output;
+mod steps;
 mod style;
 mod table;
 mod task;
 mod text;
 
+pub use steps::{rounds, step_lines};
 pub use style::{Screen, Tone};
 pub use table::Table;
 pub use task::{activity, ago, cost, now, pending_call, progress, tone_of, totals};

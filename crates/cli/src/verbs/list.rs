@@ -1,3 +1,5 @@
+use std::collections::{HashMap, HashSet};
+
 use basis_tasks_runtime::{Filter, Status, TaskState};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
@@ -58,12 +60,12 @@ fn state_parser() -> impl TypedValueParser<Value = TaskState> {
 pub fn table(tasks: &[Status]) -> String {
     let now = now();
     let mut table = Table::new(["ID", "NAME", "STATE", "STARTED", "TOKENS", "COST", "PROGRESS", "PROMPT"]);
-    for task in tasks {
+    for (branch, task) in as_tree(tasks) {
         let tokens = Some(task.spent.tokens()).filter(|tokens| *tokens > 0).map(short_number);
         let progress = task.progress.as_ref().map(|it| one_line(&progress(it), 44));
         let about = task.reason.as_ref().filter(|_| task.state == TaskState::Damaged).unwrap_or(&task.title);
         table.row([
-            (Tone::Strong, task.id.as_str()),
+            (Tone::Strong, &format!("{branch}{}", task.id)),
             (Tone::Plain, task.name.as_deref().unwrap_or_default()),
             (tone_of(task.state), task.state.name()),
             (Tone::Plain, &ago(task.created, now)),
@@ -74,4 +76,23 @@ pub fn table(tasks: &[Status]) -> String {
         ]);
     }
     table.render(Screen::stdout())
+}
+
+/// Each task after its parent, if that is listed, and older siblings first; with the lines that show it.
+fn as_tree(tasks: &[Status]) -> Vec<(String, &Status)> {
+    let listed: HashSet<_> = tasks.iter().map(|task| &task.id).collect();
+    let mut children: HashMap<_, Vec<_>> = HashMap::new();
+    for task in tasks {
+        children.entry(task.parent.as_ref().filter(|parent| listed.contains(parent))).or_default().push(task);
+    }
+    let roots = children.remove(&None).unwrap_or_default();
+    let mut stack: Vec<_> = roots.into_iter().rev().map(|task| (0, String::new(), task)).collect();
+    let mut rows = Vec::new();
+    while let Some((depth, branch, task)) = stack.pop() {
+        rows.push((branch, task));
+        let twig = |is_last| format!("{}{} ", "│ ".repeat(depth), if is_last { '└' } else { '├' });
+        let newest_first = children.remove(&Some(&task.id)).unwrap_or_default().into_iter().enumerate();
+        stack.extend(newest_first.map(|(age, child)| (depth + 1, twig(age == 0), child)));
+    }
+    rows
 }

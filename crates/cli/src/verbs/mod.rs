@@ -8,6 +8,7 @@ mod deny;
 mod gc;
 mod history;
 mod inbox;
+mod launch;
 mod list;
 mod logs;
 mod machine;
@@ -24,17 +25,19 @@ mod supervise;
 mod top;
 mod verify;
 mod wait;
+mod workflow;
 
 use crate::{context::Context, exit::Exit};
 
 /// In the order of the help.
 #[derive(clap::Subcommand)]
-#[expect(clippy::large_enum_variant, reason = "there is one, for a moment")]
 pub enum Verb {
     Spawn(spawn::Args),
     Attach(attach::Args),
     Send(send::Args),
     Wait(wait::Args),
+    Run(workflow::run::Args),
+    Develop(workflow::develop::Args),
 
     Status(status::Args),
     List(list::Args),
@@ -70,6 +73,8 @@ impl Verb {
             Self::Attach(args) => args.run(context),
             Self::Send(args) => args.run(context),
             Self::Wait(args) => args.run(context),
+            Self::Run(args) => args.run(context),
+            Self::Develop(args) => args.run(context),
 
             Self::Status(args) => args.run(context),
             Self::List(args) => args.run(context),

@@ -4,8 +4,8 @@ use crate::{
     context::Context,
     exit::Exit,
     render::{
-        Screen, Tone, activity, ago, counted, harmless, indented, now, one_line, output, progress, tone_of,
-        totals,
+        Screen, Tone, activity, ago, counted, harmless, indented, now, one_line, output, progress, rounds,
+        step_lines, tone_of, totals,
     },
     waiting::advice,
 };
@@ -18,6 +18,7 @@ Examples:
 const LABEL_WIDTH: usize = 12;
 /// `wait` and `--json` have the whole answer.
 const ANSWER_LINES: usize = 20;
+const STEP_LINES: usize = 40;
 
 /// Show a task's state, progress, spending and last answer
 #[derive(clap::Args)]
@@ -65,13 +66,20 @@ fn fields(context: &Context, status: &Status, now: Timestamp) -> Vec<(&'static s
     let name = status.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
     // A pass belongs to the last answer, and says nothing of a turn that came after it.
     let is_current = |verdict: &&Verdict| !verdict.passed || status.state != TaskState::Failed;
-    let children: Vec<_> = status.children.iter().map(|child| child.as_str()).collect();
+    let workflow = status.workflow.as_ref();
+    let steps =
+        |workflow| step_lines(workflow, STEP_LINES).into_iter().map(|(_, line)| line + "\n").collect();
+    let children = status.children.iter().filter(|_| workflow.is_none()).map(|child| child.as_str());
     vec![
         ("task", Some(format!("{}{name}", status.id))),
         ("prompt", Some(one_line(&status.title, 120))),
         ("state", Some(state(status, now))),
         ("reason", status.reason.clone()),
         ("progress", status.progress.as_ref().map(|it| one_line(&progress(it), 120))),
+        ("rounds", workflow.map(rounds)),
+        ("next", workflow.map(|it| some_of(it.next.iter().map(|step| step.as_str())))),
+        ("steps", workflow.map(steps)),
+        ("step runs", workflow.map(|it| it.runs.to_string())),
         ("answering", status.message_id.as_ref().filter(|id| !id.is_prompt()).map(ToString::to_string)),
         ("queued", (status.queued > 0).then(|| counted(status.queued, "message"))),
         ("model", status.model.clone()),
@@ -82,7 +90,7 @@ fn fields(context: &Context, status: &Status, now: Timestamp) -> Vec<(&'static s
         ),
         ("validation", status.validation.as_ref().filter(is_current).map(verdict)),
         ("parent", status.parent.as_ref().map(ToString::to_string)),
-        ("children", Some(children.join(" "))),
+        ("children", Some(some_of(children))),
         ("started", Some(format!("{}, {}", status.created, ago(status.created, now)))),
         ("run", run(status)),
         ("recoveries", recoveries(status, now)),
@@ -96,6 +104,14 @@ fn fields(context: &Context, status: &Status, now: Timestamp) -> Vec<(&'static s
         ("trace", places.trace.clone()),
         ("answer", status.answer.as_deref().map(|answer| start_of(context, status, answer))),
     ]
+}
+
+fn some_of<'a>(mut names: impl Iterator<Item = &'a str>) -> String {
+    let shown = names.by_ref().take(8).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
 }
 
 fn state(status: &Status, now: Timestamp) -> String {

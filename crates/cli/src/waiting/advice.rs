@@ -37,6 +37,9 @@ pub fn explain(context: &Context, status: &Status) -> Exit {
 
 /// The call that waits, if one does, and a line for each thing that a person can do about a stop.
 pub fn advice(context: &Context, status: &Status) -> Vec<String> {
+    if status.state == TaskState::Failed && status.workflow.is_some() {
+        return vec![format!("To run what did not succeed: {}", context.command("resume", &status.id))];
+    }
     if !matches!(status.state, TaskState::Paused | TaskState::Blocked) {
         return Vec::new();
     }
@@ -52,11 +55,19 @@ pub fn advice(context: &Context, status: &Status) -> Vec<String> {
             line("allow it", "approve", &format!("--call {}", pending.id)),
             line("refuse it", "deny", &format!("--call {} [REASON]", pending.id)),
         ],
-        (Some(BlockKind::Budget), _) => vec![resume("go on, give it more", budget_flag(reason))],
+        (Some(BlockKind::Budget), _) => {
+            let owner = context.tasks.owner_of_spent_budget(&status.id).unwrap_or(status.id.clone());
+            vec![format!(
+                "To go on, give it more: {} {}",
+                context.command("resume", &owner),
+                budget_flag(reason)
+            )]
+        }
         (Some(BlockKind::Check), _) => vec![resume("try again, with or without a fix of your own", "")],
         (Some(BlockKind::Storage), _) => vec![resume("go on, once the disk can be written", "")],
         (Some(BlockKind::Crash), _) => {
-            vec![line("see what had run", "logs", ""), resume("go on, or run a lost command again", "")]
+            let logs = context.command("logs", status.blocked_by.as_ref().unwrap_or(&status.id));
+            vec![format!("To see what had run: {logs}"), resume("go on, or run a lost command again", "")]
         }
         (Some(_), _) if !status.workdir.is_dir() && status.branch.is_some() => match status.checkpoint {
             Some(id) => vec![line("make the worktree anew", "rewind", &format!("--to {id}"))],

@@ -6,12 +6,14 @@ use crate::{BlockKind, Budgets, Event, Span, Spent, Stage, State, Timestamp};
 impl State {
     /// Why the task may not go on, if any budget is spent.
     pub fn spent_budget(&self, now: Timestamp) -> Option<String> {
-        let (budgets, spent) = (self.budgets(), self.spent());
-        budgets
-            .spent_by_replies(&spent)
-            .or_else(|| budgets.spent_by_time(spent.time_ms, now))
-            .or_else(|| self.spent_share())
-            .or_else(|| self.spent_share_of_time(Span::ZERO, now))
+        let shared = || self.spent_share().or_else(|| self.spent_share_of_time(Span::ZERO, now));
+        self.spent_own_budget(self.spent(), now).or_else(shared)
+    }
+
+    /// As [`spent_budget`](Self::spent_budget), without its ancestors' budgets.
+    pub fn spent_own_budget(&self, spent: Spent, now: Timestamp) -> Option<String> {
+        let budgets = self.budgets();
+        budgets.spent_by_replies(&spent).or_else(|| budgets.spent_by_time(spent.time_ms, now))
     }
 
     /// Its own budgets, and then those of its ancestors.

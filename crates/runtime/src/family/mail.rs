@@ -7,7 +7,12 @@ use basis_tasks_core::{
 use basis_tasks_store::{self as store, Store};
 
 use super::birth::keep_key_at_home;
-use crate::{Result, Tasks, options::Connections};
+use crate::{
+    Result, Tasks,
+    engine::{Clock, SystemClock},
+    family,
+    options::Connections,
+};
 
 /// Does for a child what the verbs do for the task that a person names.
 pub(crate) fn prepare_for(
@@ -55,6 +60,27 @@ impl Tasks {
         match state.blocking_child() {
             Some(child) => self.source_of_block(child),
             None => Ok(state),
+        }
+    }
+
+    /// The task to give more, when `task` is blocked on a budget: itself, an ancestor or a descendant.
+    pub fn owner_of_spent_budget(&self, task: &TaskId) -> Result<TaskId> {
+        let source = self.source_of_block(task)?;
+        let is_spent = |state: &State| {
+            state.spent_own_budget(family::with_true_spending(&self.store, state), SystemClock.now())
+        };
+        let ancestors =
+            source.task.lineage.ancestors.iter().filter_map(|id| Some(self.store.load(id).ok()?.0));
+        let owner = [source.clone()].into_iter().chain(ancestors).find(|state| is_spent(state).is_some());
+        Ok(owner.unwrap_or(source).task.id)
+    }
+
+    /// Removes the tasks that did a workflow's steps. One that a person has given more work stays.
+    pub(crate) fn remove_steps(&self, workflow: &State, force: bool) {
+        for (step, _) in workflow.life.family.children.iter().filter(|(_, child)| child.is_step) {
+            if let Err(error) = self.remove(step, force) {
+                tracing::debug!(task = %step, %error, "a step's task stays");
+            }
         }
     }
 

@@ -11,9 +11,19 @@ use super::{What, project::note};
 pub(super) fn relative(state: &State, event: &FamilyEvent) -> Option<What> {
     match event {
         // A workflow's children are told of as steps.
-        FamilyEvent::Born { child } if state.thread.course.is_none() => {
+        FamilyEvent::Born { child } if !state.life.family.children.contains_key(child) => {
             Some(What::Child { task: child.clone() })
         }
+        FamilyEvent::Heard(tidings) => match state.flow().and_then(|flow| flow.running().get(&tidings.child))
+        {
+            Some(unit) => {
+                step(&StepEvent::Ended { unit: unit.clone(), outcome: tidings.outcome.as_ref()?.into() })
+            }
+            None => {
+                let is_new = !state.life.family.children.contains_key(&tidings.child);
+                is_new.then(|| What::Child { task: tidings.child.clone() })
+            }
+        },
         _ => None,
     }
 }

@@ -66,7 +66,10 @@ impl Tasks {
             }
             self.require_merged(task, state.as_ref())?;
         }
-        self.erase(task, journal)
+        let state = self.store.load(task);
+        self.erase(task, journal)?;
+        state.iter().for_each(|(state, _)| self.remove_steps(state, force));
+        Ok(())
     }
 
     /// The worktree goes first, since only the log can find it.
@@ -109,6 +112,7 @@ impl Tasks {
 
     fn is_spent(&self, state: &State) -> Result<bool> {
         Ok(!state.has_work()
+            && state.life.family.unsettled.is_empty()
             && next(state, state.time) == Step::Rest
             && !self.store.has_mail(&state.task.id)?)
     }

@@ -7,8 +7,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use basis_tasks_core::{
     Agent, Event, State, TaskId,
-    workflow::{Defined, Inputs, StepFlags, Work, WorkflowError, WorkflowFile},
+    workflow::{Defined, StepFlags, Work, WorkflowError, WorkflowFile},
 };
+use basis_tasks_repo::{Checkout, Git};
 pub(crate) use outputs::{OUTPUTS_VARIABLE, Outputs};
 use serde_json::Value;
 pub(crate) use steps::assignment;
@@ -54,9 +55,9 @@ impl Workflow {
         &self.file.missing
     }
 
-    fn inputs(&self) -> Result<Inputs> {
+    fn require_inputs(&self) -> Result<()> {
         match self.missing_inputs() {
-            [] => Ok(self.file.inputs.clone()),
+            [] => Ok(()),
             missing => {
                 let flags: Vec<_> = missing.iter().map(|name| format!("--set {name}=VALUE")).collect();
                 Err(Error::refused(format!("{} lacks an input; add {}", self.origin, flags.join(" "))))
@@ -69,13 +70,50 @@ impl Workflow {
     }
 }
 
+/// The steps, as the log records them.
+impl serde::Serialize for Workflow {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.file.workflow.serialize(serializer)
+    }
+}
+
 impl Tasks {
     /// [`spawn`](Self::spawn) for a workflow. The options are those of its steps too, and the prompt,
     /// if there is one, is only its title.
     pub fn run(&self, workflow: &Workflow, spawn: Spawn) -> Result<Spawned> {
+        workflow.require_inputs()?;
         self.spawn_with(spawn.key.clone().as_deref(), |id, parent| {
             self.draft_workflow(id, workflow, spawn, parent)
         })
+    }
+
+    /// Refuses what [`run`](Self::run) would, and records nothing. Inputs may be missing, and so may
+    /// a model: the file may be meant for another machine.
+    pub fn check(&self, workflow: &Workflow, mut spawn: Spawn) -> Result<()> {
+        let id = TaskId::from_seed("check");
+        let options = &mut spawn.options;
+        if options.agent.is_none()
+            && self.draft(&id, &Spawn { options: options.clone(), ..Spawn::new("check") }, None).is_err()
+        {
+            options.provider.get_or_insert_with(|| "ollama".to_owned());
+            options.model.get_or_insert_with(|| "any".to_owned());
+        }
+        self.draft_workflow(&id, workflow, spawn, None).map(drop)
+    }
+
+    /// The branch to rebase onto: `named` if the repository has it, or else the current one.
+    pub fn base_branch(&self, spawn: &Spawn, named: Option<&str>) -> Result<String> {
+        let checkout =
+            Checkout::find(&Git::new(&self.env), spawn.workdir.as_deref().unwrap_or(".".as_ref()))?;
+        match named {
+            Some(name) if checkout.has_commit(name)? => Ok(name.to_owned()),
+            Some(name) => {
+                Err(Error::refused(format!("the repository has no branch {name:?}; `git branch` lists them")))
+            }
+            None => checkout
+                .branch()?
+                .ok_or_else(|| Error::refused("no branch is checked out; name one with --base")),
+        }
     }
 
     fn draft_workflow(
@@ -85,7 +123,6 @@ impl Tasks {
         mut spawn: Spawn,
         parent: Option<&State>,
     ) -> Result<Draft> {
-        let inputs = workflow.inputs()?;
         if spawn.options.listener == Some(true) {
             return Err(Error::refused("--listener: a workflow takes no messages; leave it out"));
         }
@@ -104,7 +141,11 @@ impl Tasks {
         let created = &mut draft.created;
         (created.settings.agent, created.briefing) = (Agent::Workflow, Default::default());
         created.settings.mcp_servers.clear();
-        let defined = Defined { workflow: Arc::new(workflow.file.workflow.clone()), inputs, defaults };
+        let defined = Defined {
+            workflow: Arc::new(workflow.file.workflow.clone()),
+            inputs: workflow.file.inputs.clone(),
+            defaults,
+        };
         draft.events.push(Event::Defined(Box::new(defined)));
         let origin = std::path::absolute(spawn.workdir.unwrap_or(".".into()))
             .map_err(|cause| Error::system("find the working directory", cause))?;

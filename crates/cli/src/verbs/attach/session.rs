@@ -12,8 +12,8 @@ use basis_tasks_runtime::{BlockKind, Feed, News, Status, TaskId, TaskState, Time
 use super::prompt::{Prompt, Typed};
 use crate::{
     context::Context,
-    render::{Tone, now},
-    view::{Console, Deed, Footer, Input, Keyboard, Pane, Transcript, status_line},
+    render::{Tone, now, step_lines},
+    view::{Console, Deed, Footer, Input, Keyboard, Line, Pane, Transcript, status_line},
     waiting::advice,
 };
 
@@ -145,12 +145,18 @@ impl<'a> Session<'a> {
     fn footer(&mut self, status: &Status) -> Footer {
         let (columns, rows) = Pane::room();
         let line = status_line::of(status, self.since, now(), columns);
-        let Some(prompt) = &mut self.prompt else { return Footer::default().under(vec![line]) };
-        if prompt.heed(status) && self.console.keyboard == Keyboard::Lines {
+        if let Some(prompt) = &mut self.prompt
+            && prompt.heed(status)
+            && self.console.keyboard == Keyboard::Lines
+        {
             // Such a terminal shows no footer.
             self.transcript.note(Tone::Faint, &prompt.hint(status));
         }
-        prompt.layout(status, (columns, rows - 1)).under(vec![line])
+        let below =
+            self.prompt.as_mut().map(|prompt| prompt.layout(status, (columns, rows - 1))).unwrap_or_default();
+        let room = rows.saturating_sub(below.rows.len() + 1);
+        let steps = status.workflow.iter().flat_map(|workflow| step_lines(workflow, room));
+        below.under(steps.map(|(tone, text)| Line::of(tone, text).cut(columns)).chain([line]).collect())
     }
 
     /// False if the person detaches.

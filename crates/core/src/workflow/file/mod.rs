@@ -68,16 +68,16 @@ fn read(text: &str, given: &Inputs, flags: StepFlags<'_>) -> Result<WorkflowFile
     let description = top.take("description").map(Entry::text).transpose()?;
     let prelude = top.take("prelude").map(Entry::command).transpose()?.unwrap_or_default();
     let declared = top.take("inputs");
-    let sections = [top.take("steps"), top.take("groups")];
+    let mut section = |key| top.take(key).map_or(Ok(Vec::new()), Entry::entries);
+    let (roles, steps, groups) = (section("roles")?, section("steps")?, section("groups")?);
     top.refuse_the_rest(&[])?;
     let (inputs, missing) = inputs::settle(declared, given)?;
 
-    let mut drafts = Vec::new();
-    for (section, read) in sections.into_iter().zip([step::read_step, step::read_group]) {
-        for entry in section.map(Entry::entries).transpose()?.unwrap_or_default() {
-            drafts.push(read(entry, flags)?);
-        }
+    for role in &roles {
+        role.table()?.refuse_the_rest(flags.names)?;
     }
+    let steps = steps.into_iter().map(|entry| step::read_step(entry, &roles, flags));
+    let mut drafts = steps.chain(groups.into_iter().map(step::read_group)).collect::<Result<Vec<_>, _>>()?;
     if drafts.is_empty() {
         return Err(Fault::nowhere(
             "the file has no steps; add one, such as [steps.test] with run = \"make\"",

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     StepFlags,
-    table::{Entry, Fault, Table},
+    table::{Entry, Fault, Table, hint},
 };
 use crate::workflow::{
     Condition, Group, Setting, Source, Step, StepName, Template, Work, template::placeholders,
@@ -26,11 +26,16 @@ impl<'a> Draft<'a> {
     }
 }
 
-pub fn read_step<'a>(origin: Entry<'a>, flags: StepFlags<'_>) -> Result<Draft<'a>, Fault> {
+pub fn read_step<'a>(
+    origin: Entry<'a>,
+    roles: &[Entry<'a>],
+    flags: StepFlags<'_>,
+) -> Result<Draft<'a>, Fault> {
     let mut table = origin.table()?;
     let (run, prompt) = (table.take("run"), table.take("prompt"));
     let for_each = table.take("for_each").map(list_name).transpose()?;
     let idempotent = table.take("idempotent").map(Entry::flag).transpose()?.unwrap_or_default();
+    let role = table.take("role").map(|entry| role(entry, roles)).transpose()?;
     let shared = Shared::take(&mut table, flags.names);
     // An unknown key comes first, since it is often a misspelt `run` or `prompt`.
     let rest = table.refuse_the_rest(flags.names)?;
@@ -46,7 +51,9 @@ pub fn read_step<'a>(origin: Entry<'a>, flags: StepFlags<'_>) -> Result<Draft<'a
     let mut draft = shared.draft(origin, work)?;
     draft.step.for_each = for_each;
     draft.step.idempotent = idempotent;
-    for (key, entry) in rest {
+    let of_role = role.map(|role| role.refuse_the_rest(flags.names)).transpose()?.unwrap_or_default();
+    for (key, entry) in of_role.into_iter().chain(rest) {
+        draft.written.insert(key.clone(), entry);
         draft.step.flags.insert(key, setting(entry)?);
     }
     match (&draft.step.work, draft.step.flags.get("agent")) {
@@ -60,7 +67,7 @@ pub fn read_step<'a>(origin: Entry<'a>, flags: StepFlags<'_>) -> Result<Draft<'a
     }
 }
 
-pub fn read_group<'a>(origin: Entry<'a>, _: StepFlags<'_>) -> Result<Draft<'a>, Fault> {
+pub fn read_group<'a>(origin: Entry<'a>) -> Result<Draft<'a>, Fault> {
     let mut table = origin.table()?;
     let (steps, repeat) = (table.take("steps"), table.take("repeat"));
     let until = table.take("until").map(condition).transpose()?;
@@ -108,6 +115,13 @@ impl<'a> Shared<'a> {
         let written = origin.entries()?.into_iter().map(|entry| (entry.key().replace('-', "_"), entry));
         Ok(Draft { step, origin, written: written.collect() })
     }
+}
+
+fn role<'a>(entry: Entry<'_>, roles: &[Entry<'a>]) -> Result<Table<'a>, Fault> {
+    let name = entry.text()?;
+    let unknown =
+        || entry.fault(format!("unknown role `{name}`; {}", hint(&name, roles.iter().map(|it| it.key()))));
+    roles.iter().find(|role| role.key() == name).ok_or_else(unknown)?.table()
 }
 
 fn name(entry: Entry<'_>, name: &str) -> Result<StepName, Fault> {

@@ -10,11 +10,15 @@ prelude = "set -e"
 [inputs]
 tries = 3
 topic = { default = "cats", description = "What about" }
+[roles.writer]
+model = "large"
+check = "true"
 [steps.list]
 run = "docker ps --format '{{.ID}}'"
 idempotent = true
 [steps.each]
 for_each = "list"
+role = "writer"
 prompt = "{{ item }} and {{inputs.topic}}"
 model = "{{inputs.topic}}"
 step-budget = 5
@@ -59,6 +63,8 @@ fn each_fault_is_told_with_its_line_and_a_way_out() {
         ("[steps.b]\nrun = 'echo {{steps.alpha.output}}'", 4, "$BASIS_TASKS_OUTPUTS/alpha"),
         ("check = 'grep {{steps.alpha.output}}'", 3, "$BASIS_TASKS_OUTPUTS/alpha"),
         ("[steps.b]\nprompt = 'x'\nagent = 'shell'", 5, "write a command as `run`"),
+        ("role = 'wrtier'\n[roles.writer]", 3, "did you mean `writer`?"),
+        ("[roles.writer]\nneeds = []", 4, "unknown key `needs`"),
         ("prompt = 'x'", 3, "not both"),
         ("[steps.b]", 3, "needs `run` or `prompt`"),
         ("[steps.b]\nrun = ' '", 4, "blank"),
@@ -97,6 +103,16 @@ fn tool_names_make_ask_before_a_flag_of_the_steps_task() {
     let each = workflow.step("each").unwrap();
     assert_eq!((each.ask_before, &each.flags["ask_before"]), (false, &Setting::Fixed("shell".into())));
     assert!(workflow.step("end").unwrap().ask_before);
+}
+
+#[test]
+fn a_steps_own_keys_come_before_those_of_its_role() {
+    let workflow = parse(EVERY_KEY, &[]).unwrap().workflow;
+    let flags = &workflow.step("each").unwrap().flags;
+    assert_eq!(
+        (&flags["model"], &flags["check"]),
+        (&Setting::Input("topic".into()), &Setting::Fixed("true".into()))
+    );
 }
 
 #[test]

@@ -1,0 +1,86 @@
+//! What the verbs that start a task have in common.
+
+use std::path::PathBuf;
+
+use basis_tasks_runtime::{MessageId, Options, Span, Spawn, Spawned};
+
+use super::attach;
+use crate::{context::Context, exit::Exit, input, render::output, view::Keyboard, waiting::Reply};
+
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Launch {
+    /// A name to use in place of the id
+    #[arg(long)]
+    name: Option<String>,
+    /// Spawn at most one task with this key, and print its id each time
+    #[arg(long)]
+    key: Option<String>,
+    /// Work in this folder (default: the current one)
+    #[arg(short = 'C', long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// Run this once in the new worktree, before any other work
+    #[arg(long, value_name = "CMD")]
+    setup: Option<String>,
+    /// Stay, and print the answer in place of the id
+    #[arg(long)]
+    wait: bool,
+    /// Stay, and follow it live as `attach` does
+    #[arg(long, conflicts_with = "wait")]
+    attach: bool,
+    /// Stop waiting after this long; the task goes on
+    #[arg(long, value_name = "DURATION", requires = "wait")]
+    timeout: Option<Span>,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Launch {
+    pub fn complete(&self, mut spawn: Spawn) -> Spawn {
+        (spawn.name, spawn.key, spawn.setup) = (self.name.clone(), self.key.clone(), self.setup.clone());
+        (spawn.workdir, spawn.options) =
+            (self.workdir.clone(), input::with_absolute_paths(self.options.clone()));
+        spawn
+    }
+
+    pub fn will_wait(&self, context: &Context) -> bool {
+        self.wait || self.attach && attach::keyboard(context) == Keyboard::None
+    }
+
+    /// Prints the new task's id, or stays for its answer.
+    pub fn follow(&self, context: &Context, spawned: &Spawned) -> anyhow::Result<Exit> {
+        introduce(context, spawned);
+        let id = &spawned.id;
+        if self.attach {
+            if let Some(exit) = attach::to_prompt(context, id)? {
+                return Ok(exit);
+            }
+        } else if !self.wait {
+            if context.json { output::json(&context.tasks.status(id)?) } else { output::line(id) }?;
+            return Ok(Exit::Done);
+        }
+        let reply = Reply::wait(context, id, &MessageId::prompt(), self.timeout.map(Into::into))?;
+        if !context.json {
+            return reply.print(context);
+        }
+        let mut status = context.tasks.status(id)?;
+        status.report.answer = reply.answer;
+        output::json(&status)?;
+        Ok(reply.exit)
+    }
+}
+
+/// Tells a person where the new task is. Scripts read its id from standard output.
+fn introduce(context: &Context, spawned: &Spawned) {
+    let id = &spawned.id;
+    let first = match &spawned.model {
+        _ if !spawned.is_new => format!("Task {id} has that key already, so nothing new was started."),
+        Some((provider, model)) => format!("Started task {id} with {model} ({provider})."),
+        None => format!("Started task {id}."),
+    };
+    let (inbox, attach) = (spawned.inbox.display(), context.command("attach", id));
+    output::note(format!("{first}\n  inbox: {inbox}\n  watch: {attach}"));
+    if spawned.is_new && context.tasks.leaves_changes_behind(id).unwrap_or(false) {
+        output::warning("the worktree starts from the last commit, without your uncommitted changes");
+    }
+}

@@ -1,0 +1,4 @@
+//! The verbs that start a workflow.
+
+pub mod develop;
+pub mod run;
