@@ -6,10 +6,11 @@ mod measure;
 mod peer;
 mod scale;
 mod speed;
+mod workflow;
 
 use std::process::ExitCode;
 
-const GROUPS: [(&str, fn()); 8] = [
+const GROUPS: [(&str, fn()); 9] = [
     ("rounds", speed::rounds),
     ("latency", speed::latency),
     ("memory", speed::memory),
@@ -17,6 +18,7 @@ const GROUPS: [(&str, fn()); 8] = [
     ("listener", scale::listener),
     ("crowd", scale::crowd),
     ("stored", scale::stored),
+    ("workflow", workflow::steps),
     ("peer", peer::all),
 ];
 

@@ -21,6 +21,7 @@ mod disk;
 mod ledger;
 mod machine;
 mod oracle;
+mod plan;
 mod process;
 mod scenario;
 mod scheduler;

@@ -7,7 +7,7 @@ use basis_tasks_core::{
     Span, TaskId, Timestamp, ToolSet, ToolSpec,
 };
 
-use crate::chance::Chance;
+use crate::{chance::Chance, plan::Plan};
 
 /// An added tool that must not be called twice, and one that may.
 pub const DEPLOY: &str = "deploy";
@@ -19,6 +19,8 @@ pub struct Scenario {
     /// The task that a person spawns.
     pub task: TaskId,
     pub settings: Settings,
+    /// With one, the task is a workflow, and the settings are those of its steps.
+    pub plan: Option<Plan>,
     pub weather: Weather,
     /// How many times people and programs do something during the storm.
     pub errands: u64,
@@ -61,7 +63,11 @@ impl Scenario {
         let context = chance.one_in(4).then(|| chance.number(150..=900) as usize);
         let mut settings = settings(chance);
         settings.context_window = context.filter(|_| chance.one_in(2)).map(|bytes| bytes as u64 / 3);
+        let plan = chance.one_in(8).then(|| Plan::draw(chance));
+        settings.listener &= plan.is_none();
+        settings.max_children = chance.pick(&[1, 2, 8]);
         Self {
+            plan,
             task: TaskId::from_seed("task"),
             settings,
             weather,

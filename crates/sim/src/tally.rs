@@ -58,6 +58,11 @@ const REQUIRED: &[&str] = &[
     "task: remedied",
     "task: restarted",
     "task: stuck in a loop",
+    "workflow: answered",
+    "workflow: item",
+    "workflow: round",
+    "workflow: resumed after a failure",
+    "workflow: recovered at a half-met join",
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

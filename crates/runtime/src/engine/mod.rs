@@ -25,6 +25,8 @@ use tokio::sync::mpsc;
 use trail::Trail;
 pub use world::{Clock, SystemClock, SystemWorld, Wake, World};
 
+pub use crate::family::{prepare_for, unsent_tidings};
+
 /// Carries out effects.
 pub trait Handler {
     /// Answers with the event that the [`Effect`] names, or with [`Event::Blocked`].

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Does for a child what the verbs do for the task that a person names.
-pub(crate) fn prepare_for(
+pub fn prepare_for(
     store: &dyn Store,
     parent: &TaskId,
     child: &TaskId,

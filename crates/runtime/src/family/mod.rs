@@ -16,10 +16,11 @@ use basis_tasks_core::{
 };
 use basis_tasks_store::Store;
 pub(crate) use birth::{adopt, keys_of};
-pub(crate) use mail::prepare_for;
+pub use mail::prepare_for;
 use relatives::Logs;
 pub(crate) use relatives::{descendants, with_true_spending};
 use watch::Watch;
+pub use watch::unsent_tidings;
 
 use crate::{ErrorKind, Result, Spawn, Tasks, workflow};
 

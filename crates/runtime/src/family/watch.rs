@@ -26,14 +26,15 @@ impl Watch {
         loop {
             sleep_until(self.next_look).await;
             self.next_look = Instant::now() + BETWEEN_LOOKS;
-            if let Some(tidings) = children.iter().find_map(|child| unsent(store, parent, child)) {
+            if let Some(tidings) = children.iter().find_map(|child| unsent_tidings(store, parent, child)) {
                 return tidings;
             }
         }
     }
 }
 
-fn unsent(store: &dyn Store, parent: &State, id: &TaskId) -> Option<Tidings> {
+/// The tidings that a child owes `parent` and will never send, if there are any.
+pub fn unsent_tidings(store: &dyn Store, parent: &State, id: &TaskId) -> Option<Tidings> {
     let known = parent.life.family.children.get(id)?;
     if store.is_locked(id).unwrap_or(false) {
         return None;

@@ -116,7 +116,9 @@ impl Tasks {
     /// What has changed since the task's settings were recorded, in sentences. The task keeps its settings.
     pub fn drift(&self, task: &TaskId) -> Result<Vec<String>> {
         let (state, _) = self.store.load(task)?;
-        Ok(crate::options::drift(&state.task.sources, &state.settings.workdir))
+        // A worktree's HEAD moves with the task's own commits, so it is the user's that is news.
+        let checkout = state.life.history.worktree.as_ref().map(|worktree| &worktree.checkout);
+        Ok(crate::options::drift(&state.task.sources, checkout.unwrap_or(&state.settings.workdir)))
     }
 
     /// Mail is looked for first: what moves into the log meanwhile is then seen there.

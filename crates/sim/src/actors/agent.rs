@@ -95,7 +95,9 @@ impl World for SimWorld<'_> {
     }
 
     fn post(&self, to: &TaskId, control: Control) -> Result<()> {
-        match self.process.store().post(to, &Mail::Control(control)) {
+        let store = self.process.store();
+        let prepared = engine::prepare_for(&store, self.task, to, &control);
+        match prepared.and_then(|()| store.post(to, &Mail::Control(control))) {
             Ok(_) => self.process.here()?.ring(&Role::Supervisor),
             Err(Error::NoSuchTask(_)) => {}
             Err(error) => return Err(error),

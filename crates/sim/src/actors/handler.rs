@@ -7,7 +7,7 @@ use basis_tasks_core::{
 };
 use basis_tasks_runtime::engine::{Handler, Interim};
 
-use super::{keepers, model};
+use super::{family, keepers, model};
 use crate::{
     ledger::Token,
     process::{Killed, Process},
@@ -64,6 +64,7 @@ impl SimHandler<'_> {
                 self.use_tool(call, "write_file", &change.path().to_string_lossy(), 0).await?
             }
             Effect::CallTool { call, tool } => self.use_tool(call, &tool.name, &tool.arguments, 2000).await?,
+            Effect::Family(effect) => family::perform(process, effect, state).await?,
             other => {
                 process.here()?.fail(format!("the simulator has no handler for {other:?}"));
                 return Err(Killed);

@@ -2,6 +2,7 @@
 
 mod agent;
 mod conversation;
+mod family;
 mod handler;
 mod keepers;
 mod model;

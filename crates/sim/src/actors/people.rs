@@ -57,7 +57,11 @@ pub fn mend(verb: &Process, task: &TaskId) -> Result<()> {
     match (report.blocked_on, report.pending) {
         _ if state.life.cancelled || !state.is_halted() => Ok(()),
         (_, Some(pending)) => settle(verb, task, &pending),
-        (Some(BlockKind::Budget), _) => raise_budgets(verb, &state),
+        (Some(BlockKind::Budget), _) => {
+            // A step has no budgets but its workflow's.
+            raise_budgets(verb, &store.load(state.task.parent.as_ref().unwrap_or(task))?.0)?;
+            resume(verb, task)
+        }
         _ => resume(verb, task),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use basis_tasks_core::{Created, Event, Letter, Mail, MessageId, Record, TaskId};
+use basis_tasks_core::{Agent, Created, Event, Letter, Level, Mail, MessageId, Record, TaskId};
 use basis_tasks_runtime::engine::Clock;
 use basis_tasks_store::{Disk, DiskFile, Env, Error, Open, Result, Store};
 use serde_json::json;
@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::{
     ledger::{Message, Token},
     machine::Machine,
+    plan::Plan,
     process::Process,
 };
 
@@ -33,9 +34,16 @@ pub fn spawn(verb: &Process, task: &TaskId, prompt: Token) -> Result<()> {
     let mut settings = scenario.settings.clone();
     settings.budgets.deadline.iter_mut().for_each(|deadline| deadline.at = time + deadline.after_ms);
     let text = verb.here()?.ledger.messages[&prompt].text.clone();
+    let defined = scenario.plan.as_ref().map(Plan::defined).transpose().map_err(Error::Backend)?;
+    if defined.is_some() {
+        (settings.agent, settings.validate) = (Agent::Workflow, Level::Basic);
+    }
     let created = Event::Created(Box::new(Created::new(task.clone(), &text, settings, scenario.briefing())));
     let letter = (!scenario.settings.listener).then(|| Arc::new(Letter::new(MessageId::prompt(), text)));
-    let events = [created].into_iter().chain(letter.map(Event::Received));
+    let events = [created]
+        .into_iter()
+        .chain(defined.map(Box::new).map(Event::Defined))
+        .chain(letter.map(Event::Received));
     let records: Vec<_> =
         (1..).zip(events).map(|(seq, event)| Record { seq, time, receipt: None, event }).collect();
     match verb.store().create(task, None, &records, &Env::new()) {

@@ -29,6 +29,7 @@ pub fn nothing_begins_while_halted(case: &Case<'_>) -> Verdict {
             | Event::CallStarted { .. }
             | Event::ChangePrepared { .. }
             | Event::Replied(_)
+            | Event::Step(basis_tasks_core::workflow::StepEvent::Started { .. })
             | Event::TurnStarted { .. } => require!(!is_paused && !is_cancelled, "record {seq} begins work"),
             _ => {}
         }

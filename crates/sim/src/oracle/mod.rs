@@ -17,8 +17,9 @@ mod control;
 mod coverage;
 mod messages;
 mod outcomes;
+mod workflow;
 
-use std::ops::ControlFlow;
+use std::{collections::BTreeMap, ops::ControlFlow};
 
 use basis_tasks_core::{Record, Replayer, State, TaskId};
 use basis_tasks_store::{Position, Result, Store};
@@ -50,12 +51,20 @@ const CHECKS: &[(&str, Check)] = &[
     ("snapshots", loading_equals_replaying),
 ];
 
+/// A workflow has no conversation. Its steps are tasks, and go through all of [`CHECKS`].
+const CHECKS_OF_WORKFLOWS: &[(&str, Check)] = &[
+    ("control", control::each_is_taken_once),
+    ("control", control::nothing_begins_while_halted),
+    ("snapshots", loading_equals_replaying),
+];
+
 pub fn judge(fate: &Process) -> Result<()> {
     let store = fate.store();
     let tasks = store.ids()?;
     if fate.here()?.ledger.spawned.keys().any(|task| !tasks.contains(task)) {
         fate.here()?.fail("promise 1: a task is gone, though its spawn was acknowledged");
     }
+    let mut logs = BTreeMap::new();
     for task in tasks {
         let (records, (state, _)) = (read_log(&store, &task)?, store.load(&task)?);
         let paths = store.paths(&task);
@@ -67,10 +76,17 @@ pub fn judge(fate: &Process) -> Result<()> {
         let verdict = Case::new(&task, &records, &state, ledger, files.files_in(&paths.outbox).collect());
         let verdict = verdict.and_then(|case| {
             coverage::count(&case, tally);
-            CHECKS
+            (if state.flow().is_some() { CHECKS_OF_WORKFLOWS } else { CHECKS })
                 .iter()
                 .try_for_each(|(name, check)| check(&case).map_err(|cause| format!("{name}: {cause}")))
         });
+        machine.check(verdict);
+        logs.insert(task, records);
+    }
+    let mut machine = fate.here()?;
+    let scenario = machine.scenario.clone();
+    if let Some(plan) = &scenario.plan {
+        let verdict = workflow::judge(plan, &scenario.task, &logs, &mut machine.tally);
         machine.check(verdict);
     }
     Ok(())

@@ -1,0 +1,80 @@
+//! A workflow's effects on its steps, which are tasks like any other.
+
+use std::sync::Arc;
+
+use basis_tasks_core::{
+    BlockKind, Budgets, Control, Created, Event, Letter, Mail, MessageId, Record, Settings, Span, State,
+    TaskId,
+    family::{self, FamilyEffect, FamilyEvent, Lineage, Mission, Relatives},
+};
+use basis_tasks_runtime::engine::{Clock, unsent_tidings};
+use basis_tasks_store::{Env, Error, Store};
+
+use crate::{
+    ledger::Token,
+    machine::Role,
+    process::{Killed, Process},
+};
+
+/// Above every token that the ledger gives out.
+const FIRST_STEP_TOKEN: u64 = 1 << 40;
+
+pub async fn perform(agent: &Process, effect: FamilyEffect, state: &State) -> Result<Event, Killed> {
+    Ok(match effect {
+        FamilyEffect::Start { child, mission } => match start(agent, state, &child, &mission) {
+            Ok(()) | Err(Error::Exists(_)) => {
+                agent.here()?.ring(&Role::Supervisor);
+                mission.started(child, Ok(()))
+            }
+            Err(error) => Event::blocked(BlockKind::Error, error.to_string()),
+        },
+        FamilyEffect::Watch(children) => loop {
+            agent.pass(Span::from_secs(3)).await?;
+            if let Some(tidings) =
+                children.iter().find_map(|child| unsent_tidings(&agent.store(), state, child))
+            {
+                break FamilyEvent::Heard(Box::new(tidings)).into();
+            }
+        },
+        FamilyEffect::Reckon => FamilyEvent::Reckoned(family::reckon(state, &mut Logs(agent))).into(),
+        FamilyEffect::Collect { .. } => {
+            agent.here()?.fail("the simulated model makes no children");
+            return Err(Killed);
+        }
+    })
+}
+
+fn start(agent: &Process, parent: &State, id: &TaskId, mission: &Mission) -> Result<(), Error> {
+    let scenario = agent.here()?.scenario.clone();
+    let settings = Settings { budgets: Budgets::default(), ..scenario.settings.clone() };
+    let step = if let Mission::Step(unit) = mission { Some(unit.clone()) } else { None };
+    let text = format!("message {} ends", Token(FIRST_STEP_TOKEN + parent.life.family.children[id].born));
+    let created = Created {
+        parent: Some(parent.task.id.clone()),
+        lineage: Lineage { step, ..parent.lineage_of_child().map_err(|it| Error::Backend(it.to_string()))? },
+        ..Created::new(id.clone(), &text, settings, scenario.briefing())
+    };
+    let events = [
+        Event::Created(Box::new(created)),
+        Event::Received(Arc::new(Letter::new(MessageId::prompt(), text))),
+    ];
+    let time = agent.now();
+    let records: Vec<_> =
+        (1..).zip(events).map(|(seq, event)| Record { seq, time, receipt: None, event }).collect();
+    agent.store().create(id, None, &records, &Env::new())
+}
+
+struct Logs<'a>(&'a Process);
+
+impl Relatives for Logs<'_> {
+    fn with<T>(&mut self, id: &TaskId, look: impl FnOnce(&State) -> T) -> Option<T> {
+        self.0.store().load(id).ok().map(|(state, _)| look(&state))
+    }
+
+    fn unheard(&mut self, id: &TaskId) -> Vec<TaskId> {
+        let sender = |mail| {
+            if let Mail::Control(Control::FromChild(tidings)) = mail { Some(tidings.child) } else { None }
+        };
+        self.0.store().peek(id).unwrap_or_default().into_iter().filter_map(|it| sender(it.mail)).collect()
+    }
+}
