@@ -32,7 +32,8 @@ fn seconds(file: &str) -> f64 {
 }
 
 pub fn steps() {
-    for (shape, file) in [("chain", chain as fn(usize) -> String), ("fan_in", fan_in), ("for_each", for_each)] {
+    for (shape, file) in [("chain", chain as fn(usize) -> String), ("fan_in", fan_in), ("for_each", for_each)]
+    {
         let [small, large] = [100, 1000].map(|steps| median(3, |_| seconds(&file(steps))));
         report(&format!("workflow_{shape}_100_s"), small);
         report(&format!("workflow_{shape}_1000_s"), large);

@@ -129,6 +129,16 @@ fn cancel_ends_what_running_and_finished_steps_started_even_with_no_supervisor()
 }
 
 #[test]
+fn a_step_can_pause_its_own_workflow() {
+    let machine = Machine::new();
+    let pause = format!("{} pause flow", machine.program.display());
+    let task = run(&machine, &format!("steps.a.run = '{pause}; echo A'"), &["--name", "flow"]);
+    task.verb("wait").fails(3);
+    task.verb("resume").ok();
+    assert_eq!(task.wait(), "A");
+}
+
+#[test]
 fn a_step_that_is_removed_fails_the_workflow() {
     let machine = Machine::new();
     let slow = machine.held_command("slow");

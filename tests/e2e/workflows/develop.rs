@@ -128,6 +128,33 @@ fn a_conflict_goes_to_the_developer_and_then_to_a_person() {
 }
 
 #[test]
+fn a_conflict_with_no_markers_is_not_taken_for_resolved() {
+    let machine = project("git rm -q notes");
+    develop(&machine, &["--rebase"]).verb("wait").fails(3).assert_has("rebase conflict");
+}
+
+#[test]
+fn a_conflict_that_the_developer_edits_away_needs_no_person() {
+    let machine = project("true");
+    let upstream = format!("cd {}; echo upstream > notes; git commit -qam Upstream", machine.work.display());
+    let work = Reply::shell(format!("echo ours > notes; {upstream}"));
+    machine.model.script([
+        Reply::text("plan"),
+        work,
+        Reply::text("built"),
+        Reply::shell("echo both > notes"),
+    ]);
+    let task = develop(&machine, &["--rebase", "--reviews", "0"]);
+
+    task.wait();
+
+    assert_eq!(git(&machine, &task, &["log", "--format=%s"]), "Develop, iteration 1 of 1\nUpstream\nStart");
+    assert_eq!(git(&machine, &task, &["show", "HEAD:notes"]), "both");
+    task.verb("merge").ok();
+    assert_eq!(machine.read("notes"), "both\n");
+}
+
+#[test]
 fn work_that_fails_its_check_is_mended_before_it_is_committed() {
     let machine = project("true");
     let steps =

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const FILE: &str = "[steps.é]\nrun = '''\necho one\necho two\n'''\n[steps.b]\nneeds = ['é']\nrun = 'cat $BASIS_TASKS_OUTPUTS/é'\n";
+const FILE: &str = "[steps.'é']\nrun = '''\necho one\necho two\n'''\n[steps.b]\nneeds = ['é']\nrun = 'cat $BASIS_TASKS_OUTPUTS/é'\n";
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {

@@ -61,6 +61,17 @@ fn outputs_items_and_inputs_reach_commands_as_text_and_need_no_model() {
 }
 
 #[test]
+fn a_large_output_reaches_a_command_whole_and_is_refused_in_a_prompt() {
+    let machine = Machine::new();
+    let text = r#"[steps]
+        big.run = "yes | head -c 6000000"
+        count = { needs = "big", run = 'wc -c < "$BASIS_TASKS_OUTPUTS/big" > size' }
+        ask = { needs = "count", prompt = "{{steps.big.output}}" }"#;
+    run(&machine, text, &[]).verb("wait").fails(1).assert_has("4 MiB");
+    assert_eq!(machine.read("size").trim(), "6000000");
+}
+
+#[test]
 fn no_more_steps_run_at_once_than_max_children() {
     let mut machine = Machine::new();
     machine.set_env("BASIS_TASKS_MAX_RUNNING", "1");

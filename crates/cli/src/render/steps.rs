@@ -10,8 +10,8 @@ pub fn step_lines(workflow: &WorkflowReport, room: usize) -> Vec<(Tone, String)>
     let fit = if all.len() <= room { room } else { room.saturating_sub(1) };
     let urgency = |step: &StepReport| match step.state {
         StepState::Failed | StepState::Held | StepState::Running => 0,
-        _ if workflow.next.contains(&step.name) => 1,
-        StepState::Waiting | StepState::Ready => 2,
+        StepState::Ready => 1,
+        StepState::Waiting => 2,
         StepState::Done | StepState::Skipped => 3,
     };
     let mut shown: Vec<_> = (0..all.len()).collect();

@@ -93,6 +93,9 @@ pub(crate) fn follow(state: &mut State, event: &Event) {
     if family.reckoning == Reckoning::Fresh && !leaves_accounts {
         family.reckoning = Reckoning::Stale;
     }
+    if matches!(event, Event::Blocked(_)) {
+        family.blocked_at = state.seq;
+    }
     match event {
         Event::Paused { now } => family.order_all(&Order::Pause { now: *now }),
         Event::Cancelled => family.order_all(&Order::Cancel),
@@ -114,8 +117,9 @@ fn pass_on(state: &mut State, resume: &Resume) {
     let culprit = state.blocking_child().cloned();
     let family = &mut state.life.family;
     for id in &family.unsettled {
-        let explicit = resume.explicit && culprit.as_ref() == Some(id);
-        let order = Order::Resume { explicit, env_refreshed: resume.env_refreshed, change: change.clone() };
+        let is_meant = resume.explicit && culprit.as_ref() == Some(id);
+        let seen = family.children.get(id).filter(|_| is_meant).map(|child| child.heard);
+        let order = Order::Resume { seen, env_refreshed: resume.env_refreshed, change: change.clone() };
         family.orders.push_back((id.clone(), order));
         // One that stays stopped says so again.
         if let Some(child) = family.children.get_mut(id).filter(|child| child.standing.yields_to_resume()) {

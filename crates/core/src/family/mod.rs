@@ -57,6 +57,8 @@ pub struct Family {
     pub(crate) orders: VecDeque<(TaskId, Order)>,
     /// What the parent has last been told.
     pub(crate) told: Option<Condition>,
+    /// The record of the task's latest block.
+    pub(crate) blocked_at: Seq,
     /// The ancestors' budgets, as last reckoned.
     pub(crate) shares: Vec<Share>,
     pub(crate) reckoning: Reckoning,
@@ -85,6 +87,10 @@ impl Family {
     /// Whether a pause or a cancel has yet to take hold of a descendant.
     pub fn is_stopping(&self) -> bool {
         !self.stopping.is_empty()
+    }
+
+    pub fn owes_orders(&self) -> bool {
+        !self.orders.is_empty()
     }
 
     pub(crate) fn order(&mut self, child: &TaskId, order: Order) {

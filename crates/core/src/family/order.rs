@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Condition;
-use crate::{Block, BlockKind, Event, Refusal, Resume, Settings, State, is_default};
+use crate::{Block, BlockKind, Event, Refusal, Resume, Seq, Settings, State, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -12,8 +12,9 @@ pub enum Order {
         now: bool,
     },
     Resume {
-        /// The parent was blocked by this child, and a person typed `resume`.
-        explicit: bool,
+        /// A person typed `resume` for the block that the child had as of this record. The order may
+        /// come twice, and must not then lift a later block.
+        seen: Option<Seq>,
         /// Whoever posts this first gives the child the parent's environment.
         env_refreshed: bool,
         /// The parent's settings before and after.
@@ -37,7 +38,8 @@ impl Order {
                 return Err(Refusal::AlreadyHalted);
             }
             Self::OutOfTime(reason) => Event::Blocked(Block::new(BlockKind::Budget, reason)),
-            Self::Resume { explicit, env_refreshed, change } => {
+            Self::Resume { seen, env_refreshed, change } => {
+                let explicit = seen.is_some_and(|seen| child.life.family.blocked_at <= seen);
                 let settings = change.map(|change| child.settings.following(&change.0, &change.1));
                 let settings = settings.filter(|settings| *settings != child.settings).map(Box::new);
                 Event::Resumed(Resume { explicit, settings, env_refreshed })

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use basis_tasks_core::{Control, Mail, Process, Span, TaskId, Timestamp};
+use basis_tasks_core::{Control, Process, Span, TaskId, Timestamp};
 use basis_tasks_store::{Audience, Bell, Store};
 use tokio::{
     net::unix::pipe,
@@ -137,16 +137,7 @@ impl World for SystemWorld {
     }
 
     fn post(&self, to: &TaskId, control: Control) -> basis_tasks_store::Result<()> {
-        let prepared = crate::family::prepare_for(&*self.store, &self.id, to, &control);
-        match prepared.and_then(|()| self.store.post(to, &Mail::Control(control))) {
-            Ok(_) => self
-                .data_dir
-                .iter()
-                .for_each(|data_dir| crate::supervisor::deliver(&*self.store, data_dir, to)),
-            Err(basis_tasks_store::Error::NoSuchTask(_)) => {}
-            Err(error) => return Err(error),
-        }
-        Ok(())
+        crate::family::post(&*self.store, self.data_dir.as_deref(), &self.id, to, control)
     }
 
     fn gather_mail(&self) {

@@ -1,7 +1,12 @@
 //! What goes with mail between relatives, and the verbs' part in it.
 
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
 use basis_tasks_core::{
-    Control, State, TaskId,
+    Control, Mail, State, Step, TaskId, chore,
     family::{Order, Tidings},
 };
 use basis_tasks_store::{self as store, Store};
@@ -9,10 +14,14 @@ use basis_tasks_store::{self as store, Store};
 use super::birth::keep_key_at_home;
 use crate::{
     Result, Tasks,
-    engine::{Clock, SystemClock},
+    engine::{Clock, Desk, SystemClock},
     family,
     options::Connections,
+    supervisor,
 };
+
+/// An agent passes an order on within milliseconds, unless it is frozen.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Does for a child what the verbs do for the task that a person names.
 pub fn prepare_for(
@@ -39,7 +48,62 @@ pub fn prepare_for(
     Ok(())
 }
 
+/// Stages a control for a relative, and with a `data_dir` sees that it is taken. One that is gone needs none.
+pub(crate) fn post(
+    store: &dyn Store,
+    data_dir: Option<&Path>,
+    from: &TaskId,
+    to: &TaskId,
+    control: Control,
+) -> store::Result<()> {
+    match prepare_for(store, from, to, &control).and_then(|()| store.post(to, &Mail::Control(control))) {
+        Ok(_) => data_dir.into_iter().for_each(|data_dir| supervisor::deliver(store, data_dir, to)),
+        Err(store::Error::NoSuchTask(_)) => {}
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}
+
 impl Tasks {
+    /// Returns once a `resume` has reached the task's descendants. Their agents would see to it, but
+    /// may have to wait for a slot, and meanwhile a child would still look blocked.
+    pub(crate) fn spread_resume(&self, task: &TaskId) -> Result<()> {
+        let give_up = Instant::now() + PATIENCE;
+        loop {
+            let has_mail = self.store.has_mail(task)?;
+            let (state, _) = self.store.load(task)?;
+            let family = &state.life.family;
+            let is_through = !family.owes_orders() && (!has_mail || state.task.parent.is_none());
+            if is_through || Instant::now() > give_up {
+                // One that cannot be read is for the task's agent to report.
+                family.unsettled.iter().for_each(|child| drop(self.spread_resume(child)));
+                return Ok(());
+            }
+            if !self.send_orders(task)? {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        }
+    }
+
+    /// False if an agent has the task, and so does this itself.
+    fn send_orders(&self, task: &TaskId) -> Result<bool> {
+        if self.store.is_locked(task)? {
+            return Ok(false);
+        }
+        let Some(mut journal) = self.store.lock(task)? else { return Ok(false) };
+        let mut desk = Desk::for_clerk(&mut *journal, &SystemClock)?;
+        desk.take_mail()?;
+        desk.write_replies()?;
+        while let Some(Step::Post(dispatch)) = chore(desk.state(), desk.state().time) {
+            desk.sync()?;
+            post(&*self.store, Some(&self.data_dir), task, &dispatch.to, dispatch.control)?;
+            desk.record(dispatch.receipt)?;
+        }
+        desk.sync()?;
+        drop(journal);
+        self.wake(task).map(|()| true)
+    }
+
     /// Brings a verb's effect to the task's ancestors before the verb returns, so that the next verb
     /// sees it there too. The task's agent sends the same, so a failure here loses nothing.
     pub(crate) fn inform_parent(&self, child: &State) {

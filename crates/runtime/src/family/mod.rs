@@ -16,6 +16,7 @@ use basis_tasks_core::{
 };
 use basis_tasks_store::Store;
 pub(crate) use birth::{adopt, keys_of};
+pub(crate) use mail::post;
 pub use mail::prepare_for;
 use relatives::Logs;
 pub(crate) use relatives::{descendants, with_true_spending};

@@ -47,6 +47,10 @@ impl Tasks {
     /// Returns when it is paused.
     pub fn pause(&self, task: &TaskId, now: bool) -> Result<Status> {
         let follower = self.tell(task, Control::Pause { now })?;
+        // The pause waits for the caller's own command to end.
+        if self.is_within(task) {
+            return self.staff(follower.state()).and_then(|()| self.status(task));
+        }
         self.see_through(follower, |state| {
             !state.life.paused || state.standing(true, state.time) == TaskState::Paused
         })
@@ -118,6 +122,9 @@ impl Tasks {
         }
         if is_marked {
             self.store.clear_storage_block(task)?;
+        }
+        if !state.life.family.unsettled.is_empty() {
+            self.spread_resume(task)?;
         }
         self.wake(task)
     }
