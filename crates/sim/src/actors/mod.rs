@@ -120,7 +120,9 @@ pub fn calm(fate: &Process) -> Result<()> {
         let mut is_at_rest =
             fate.here()?.find(|role| !matches!(role, Role::Fate | Role::Supervisor)).is_empty();
         for task in fate.store().ids()? {
-            if !fate.store().is_locked(&task)? && !is_finished(fate, &task)? {
+            if fate.store().is_locked(&task)? {
+                is_at_rest = false;
+            } else if !is_finished(fate, &task)? {
                 is_at_rest = false;
                 let verb = fate.here()?.start(Role::Verb, move |verb| people::mend(verb, &task));
                 outlive(fate, verb)?;

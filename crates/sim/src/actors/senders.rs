@@ -30,7 +30,8 @@ pub fn compose(machine: &mut Machine, task: &TaskId, key_prefix: Option<&str>) -
 }
 
 pub fn spawn(verb: &Process, task: &TaskId, prompt: Token) -> Result<()> {
-    let (scenario, time) = (verb.here()?.scenario.clone(), Clock::now(verb));
+    let scenario = verb.here()?.scenario.clone();
+    let time = Clock::now(verb);
     let mut settings = scenario.settings.clone();
     settings.budgets.deadline.iter_mut().for_each(|deadline| deadline.at = time + deadline.after_ms);
     let text = verb.here()?.ledger.messages[&prompt].text.clone();
