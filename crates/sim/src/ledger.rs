@@ -71,6 +71,8 @@ pub struct Ledger {
     serial: u64,
     pub crashes: u64,
     pub met_disk_error: BTreeSet<Pid>,
+    /// Files whose sync failed.
+    pub unsaved: BTreeSet<Inode>,
     /// Tasks whose spawn was acknowledged, with their outboxes.
     pub spawned: BTreeMap<TaskId, PathBuf>,
     pub messages: BTreeMap<Token, Message>,
@@ -118,12 +120,14 @@ impl Ledger {
         self.executions.iter().find(|it| it.folder == folder && it.task == *task)
     }
 
-    /// A dropped file that has left the inbox is accepted. One that is still there is its writer's risk.
+    /// A dropped file that has left the inbox is accepted. One that is still there is its writer's risk,
+    /// and so is one that the disk failed to write.
     pub fn before_power_cut(&mut self, files: &FileSystem) {
         self.crashes += 1;
         let now = self.token();
         for message in self.messages.values_mut() {
-            if message.unsynced.take().is_some_and(|(path, node)| files.find(&path).ok() != Some(node)) {
+            let unsynced = message.unsynced.take().filter(|(_, node)| !self.unsaved.contains(node));
+            if unsynced.is_some_and(|(path, node)| files.find(&path).ok() != Some(node)) {
                 message.accepted = Some(now);
             }
         }

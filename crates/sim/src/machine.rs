@@ -16,8 +16,8 @@ use crate::{
     scenario::Scenario,
 };
 
-/// Sound runs stay under a tenth of this.
-const MAX_STEPS: u64 = 1_000_000;
+/// Far more than a sound run takes.
+const MAX_STEPS: u64 = 300_000;
 const STEP: Duration = Duration::from_micros(20);
 
 pub type Pid = u32;

@@ -37,3 +37,41 @@ fn a_seed_replays_exactly() {
         assert!(printed.stdout == format!("{}\n{told}\n", told.story.join("\n")).as_bytes(), "seed {seed}");
     }
 }
+
+/// The fixed set is too small to be sure of meeting this.
+#[test]
+fn resume_checks_a_shell_agents_call_again() {
+    use basis_tasks_core::*;
+
+    let check = CheckAfter { tools: ToolSet([SHELL.into()].into()), command: "lint".into() };
+    let settings = Settings { agent: Agent::Shell, check_after: vec![check], ..Settings::default() };
+    let time = Timestamp::from_unix_millis(0);
+    let mut state = State::new(Created::new(TaskId::from_seed(""), "", settings, Briefing::default()), time);
+    let mut mail = vec![
+        Event::Resumed(Resume::default()),
+        Event::Received(Letter::new(MessageId::prompt(), "make").into()),
+    ];
+    let mut exits = vec![("lint", 0), ("lint", 1), ("make", 0)];
+
+    while let Some(event) =
+        match next(&state, time) {
+            Step::Record(event) => Some(event),
+            Step::WriteReply(owed) => Some(Event::ReplyWritten { id: owed.id }),
+            Step::Perform(Effect::Run { folder, purpose, job }) => {
+                let (command, code) = exits.pop().expect("no more than three commands run");
+                assert_eq!(job.command, command);
+                let (output, stdout) = (String::new(), Some("made".to_owned()));
+                Some(purpose.ended(
+                    folder,
+                    Finished { exit: Exit::Code(code), output, stdout, duration_ms: Span::ZERO },
+                ))
+            }
+            _ => mail.pop(),
+        }
+    {
+        let record = Record { seq: state.seq + 1, time, receipt: None, event };
+        apply(&mut state, &record);
+    }
+
+    assert_eq!((state.thread.answer.as_deref(), exits.len()), (Some("made"), 0));
+}

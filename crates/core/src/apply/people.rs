@@ -1,7 +1,10 @@
 //! Pauses, blocks and what people say to them.
 
 use super::{calls, model};
-use crate::{Block, BlockKind, CallId, Candidate, Custody, Phase, Request, Resume, Stage, State, Subject};
+use crate::{
+    Agent, Block, BlockKind, CallId, Candidate, Checking, Custody, Phase, Request, Resume, Stage, State,
+    Subject,
+};
 
 pub(super) fn pause(state: &mut State, now: bool) {
     state.note_pause();
@@ -60,11 +63,17 @@ pub(super) fn resume(state: &mut State, resume: &Resume) -> Option<()> {
         (BlockKind::Check, phase) => {
             (turn.ladder.rung, turn.ladder.call_rung, turn.ladder.is_pardoned) = (0, 0, true);
             // The person may have mended what failed, so the answer is validated again.
-            if let (Some((Subject::Answer, _)), Phase::Validating(candidate)) = (&turn.ladder.failure, phase)
-            {
-                *candidate = Candidate::new(candidate.text.clone(), candidate.flaw);
-                turn.ladder.failure = None;
+            match (&turn.ladder.failure, phase) {
+                (Some((Subject::Answer, _)), Phase::Validating(candidate)) => {
+                    *candidate = Candidate::new(candidate.text.clone(), candidate.flaw)
+                }
+                // So is a call that has no model to be told of the failure.
+                (Some((Subject::Call, _)), Phase::Calling(calls)) if state.settings.agent == Agent::Shell => {
+                    calls.stage = Stage::Checking(Checking::default())
+                }
+                _ => return None,
             }
+            turn.ladder.failure = None;
         }
         _ => {}
     }

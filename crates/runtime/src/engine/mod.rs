@@ -222,6 +222,11 @@ impl<W: World> Engine<'_, W> {
         if matches!(event, Event::Blocked(_)) && self.desk.state().is_at_turn_cap() {
             self.world.keep_trace(&self.trail.text());
         }
+        // A person will name the call by its reply's number, which a power cut must not give to another.
+        if matches!(&event, Event::Blocked(it) if matches!(it.on, BlockKind::Approval | BlockKind::Question))
+        {
+            self.desk.sync()?;
+        }
         self.desk.record(event)
     }
 }

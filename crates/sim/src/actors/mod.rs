@@ -38,7 +38,7 @@ const ERRANDS: &[(usize, Role, Errand)] = &[
 ];
 
 /// Rounds of mending that a task may need once nothing goes wrong any more.
-const MAX_CALM_ROUNDS: u32 = 300;
+const MAX_CALM_ROUNDS: u32 = 100;
 
 pub fn storm(fate: &Process) -> Result<()> {
     let scenario = fate.here()?.scenario.clone();

@@ -18,7 +18,7 @@ use crate::{
 pub fn compose(machine: &mut Machine, task: &TaskId, key_prefix: Option<&str>) -> Token {
     let token = machine.ledger.token();
     let padding = match machine.chance.index(12) {
-        0..4 if machine.scenario.has_long_messages => 140_000,
+        0..9 if machine.scenario.has_long_messages => 140_000,
         0 => 700,
         _ => 0,
     };
@@ -93,7 +93,9 @@ fn post(verb: &Process, task: &TaskId, token: Token) -> Result<()> {
 pub fn drop_file(writer: &Process, task: &TaskId) -> Result<()> {
     let inbox = writer.store().paths(task).inbox;
     let mut machine = writer.here()?;
-    let (is_envelope, is_careful) = (machine.chance.one_in(4), machine.chance.one_in(2));
+    // Without leases, a jump of the clock looks like a writer that has fallen silent.
+    let must_take_care = !machine.scenario.has_leases && machine.scenario.weather.clock_jump != 0;
+    let (is_envelope, is_careful) = (machine.chance.one_in(4), machine.chance.one_in(2) || must_take_care);
     let token = compose(&mut machine, task, is_envelope.then_some("envelope-"));
     let steer = machine.chance.one_in(3);
     let Message { text, key, .. } = &machine.ledger.messages[&token];

@@ -187,7 +187,8 @@ impl DiskFile for File {
     fn sync(&self) -> io::Result<()> {
         let mut machine = self.process.act(format_args!("sync file {}", self.node))?;
         let outcome = self.process.risk(&mut machine, false, "disk: failed sync");
-        let Machine { files, chance, .. } = &mut *machine;
+        let Machine { files, chance, ledger, .. } = &mut *machine;
+        ledger.unsaved.extend(outcome.is_err().then_some(self.node));
         match outcome {
             Ok(()) => files.nodes[self.node].content.sync(),
             Err(_) => files.nodes[self.node].content.sync_in_part(chance),
