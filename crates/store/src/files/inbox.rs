@@ -46,6 +46,14 @@ enum Readiness<F> {
     Writing,
 }
 
+/// How much of a listing, as it was then, is known to be on the disk.
+#[derive(PartialEq)]
+enum Synced {
+    Nothing,
+    Names,
+    Everything,
+}
+
 pub fn accept(folder: &Folder<impl Disk>) -> Result<Accepted> {
     let inbox = folder.subfolder(INBOX)?;
     let (found, newcomers) = complete_listing(folder)?;
@@ -55,12 +63,13 @@ pub fn accept(folder: &Folder<impl Disk>) -> Result<Accepted> {
     }
     let staging = folder.subfolder(STAGING)?;
     let mut stamper = Stamper::after(&staging::receipts(folder)?);
-    let is_synced = found.len() >= FLOOD && folder.disk().sync_everything(&inbox);
+    let is_flood = found.len() >= FLOOD && folder.disk().sync_everything(&inbox);
+    let mut synced = if is_flood { Synced::Everything } else { Synced::Nothing };
     let mut failure = None;
     for batch in found.chunks(MAX_BATCH) {
         let before = accepted.moved;
         for file in batch {
-            match stage(folder.disk(), file, is_synced, &staging, &mut stamper).if_found() {
+            match stage(folder.disk(), file, &mut synced, &inbox, &staging, &mut stamper).if_found() {
                 Ok(Some(true)) => accepted.moved += 1,
                 Ok(Some(false)) => accepted.unsettled += 1,
                 // Another process took it.
@@ -84,20 +93,25 @@ pub fn accept(folder: &Folder<impl Disk>) -> Result<Accepted> {
     }
 }
 
-/// Says whether the file was ready. `is_synced` holds for the file as it was listed.
+/// Says whether the file was ready.
 fn stage(
     disk: &impl Disk,
     file: &Candidate,
-    is_synced: bool,
+    synced: &mut Synced,
+    inbox: &Path,
     staging: &Path,
     stamper: &mut Stamper,
 ) -> io::Result<bool> {
     let Readiness::Ready(opened) = readiness(disk, file)? else { return Ok(false) };
-    // Its writer had no need to sync it, but from the rename on we answer for it.
+    // Its writer had no need to sync it or its name, but from the rename on we answer for it.
     if let Some(opened) = opened
-        && !(is_synced && opened.stat()? == file.stat)
+        && !(*synced == Synced::Everything && opened.stat()? == file.stat)
     {
         opened.sync()?;
+    }
+    if *synced == Synced::Nothing {
+        disk.sync_folder(inbox)?;
+        *synced = Synced::Names;
     }
     // Stamped only now, after all earlier files have left, whoever took them.
     let receipt = stamper.dropped(disk, &file.name.to_string_lossy());
