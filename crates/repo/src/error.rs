@@ -26,6 +26,12 @@ pub enum Error {
     OwnWorktree(PathBuf),
     #[error("{} is on no branch", .0.display())]
     Detached(PathBuf),
+    #[error("a git {operation} is under way in the worktree {}; nothing was changed", .worktree.display())]
+    Unfinished { operation: &'static str, worktree: PathBuf },
+    #[error("the task's worktree has left the branch {0}, and lacks commits of it; nothing was changed")]
+    LeftBranch(String),
+    #[error("{} is a git repository of its own, whose files no merge brings along", .0.display())]
+    NestedRepository(PathBuf),
     #[error("the merge has conflicts in {}; nothing was changed", .0.join(", "))]
     Conflict(Vec<String>),
     #[error("the merge would overwrite uncommitted changes in {}; nothing was changed", .0.join(", "))]
@@ -50,6 +56,9 @@ impl Error {
                 "run this in the checkout that is to get the work"
             }
             Self::Detached(_) => "switch to the branch that is to get the work",
+            Self::Unfinished { .. } => "finish or abort it there, then merge again",
+            Self::LeftBranch(_) => "switch back to that branch in the worktree, then merge again",
+            Self::NestedRepository(_) => "move it out of the worktree, or add --force to drop it",
             Self::Conflict(_) => {
                 "ask the task to merge your branch and settle the conflicts, then merge again"
             }

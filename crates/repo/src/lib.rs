@@ -14,6 +14,7 @@ mod merge;
 mod objects;
 mod scratch;
 mod snapshot;
+mod unfinished;
 mod worktree;
 
 pub use checkout::Checkout;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::path::PathBuf;
 
 use crate::git::{self, Lock};
 use crate::worktree::BRANCH_FOLDER;
@@ -31,7 +32,14 @@ impl Worktree {
         let lock = Lock::on(&self.repository)?;
         let branch = checkout.branch()?.ok_or_else(|| Error::Detached(checkout.root().to_owned()))?;
         let ours = checkout.head()?;
+        // Its files may hold conflict markers.
+        if let Some(operation) = self.open().ok().and_then(|open| open.unfinished_operation()) {
+            return Err(Error::Unfinished { operation, worktree: self.root.clone() });
+        }
         let theirs = self.result(message)?.ok_or_else(|| Error::WorktreeMissing(self.root.clone()))?;
+        if self.branch_left_behind(&theirs)?.is_some() {
+            return Err(Error::LeftBranch(self.branch()));
+        }
         let commit = self.combine(&ours, &theirs)?;
         let changes = self.changes(&ours, &commit)?;
         refuse_overwriting(checkout, &changes)?;
@@ -56,17 +64,47 @@ impl Worktree {
             return Ok(true);
         }
         let Some(result) = self.result("Result")? else { return Ok(false) };
+        if let Some(nested) = self.nested_repository(base, &result)? {
+            return Err(Error::NestedRepository(nested));
+        }
+        for work in self.branch_left_behind(&result)?.iter().chain([&result]) {
+            if self.is_unmerged(work, base, checkout)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn is_unmerged(&self, result: &Commit, base: &Commit, checkout: Option<&Checkout>) -> Result<bool> {
         let tasks = format!("--exclude={BRANCH_FOLDER}/*");
         let only_here = ["rev-list", "-n1", result.as_str(), "--not", base.as_str(), &tasks, "--branches"];
         if self.in_repository(&only_here).line()?.is_empty() {
             return Ok(false);
         }
         let Some(ours) = checkout.and_then(|checkout| checkout.head().ok()) else { return Ok(true) };
-        match self.merged_tree(&ours, &result) {
+        match self.merged_tree(&ours, result) {
             Ok(tree) => Ok(Some(tree) != self.resolve(&ours.tree())?),
             Err(Error::Conflict(_)) => Ok(true),
             Err(error) => Err(error),
         }
+    }
+
+    /// The tip of the task's branch, if the task has switched away from it and `result` lacks it.
+    fn branch_left_behind(&self, result: &Commit) -> Result<Option<Commit>> {
+        let Some(tip) = self.resolve(&self.branch_ref())? else { return Ok(None) };
+        let tip = tip.parse()?;
+        Ok((!self.is_ancestor(&tip, result)?).then_some(tip))
+    }
+
+    /// One that the task has made or committed in. A commit holds only the id of its `HEAD`.
+    fn nested_repository(&self, base: &Commit, result: &Commit) -> Result<Option<PathBuf>> {
+        let mut changed = self.changes(base, result)?.into_iter().map(|change| self.root.join(change.path));
+        Ok(changed.find(|path| !path.is_symlink() && path.join(".git").exists()))
+    }
+
+    fn is_ancestor(&self, older: &Commit, newer: &Commit) -> Result<bool> {
+        let call = self.in_repository(&["merge-base", "--is-ancestor", older.as_str(), newer.as_str()]);
+        Ok(call.verdict()?.status.success())
     }
 
     /// A commit with the files as they are now, or as they were last seen. No branch is moved to it.
@@ -87,9 +125,7 @@ impl Worktree {
     /// The commit that holds both.
     fn combine(&self, ours: &Commit, theirs: &Commit) -> Result<Commit> {
         for (older, newer) in [(theirs, ours), (ours, theirs)] {
-            let is_ancestor =
-                self.in_repository(&["merge-base", "--is-ancestor", older.as_str(), newer.as_str()]);
-            if is_ancestor.verdict()?.status.success() {
+            if self.is_ancestor(older, newer)? {
                 return Ok(newer.clone());
             }
         }

@@ -4,16 +4,13 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use crate::error::removed;
 use crate::git;
 use crate::scratch::ScratchIndex;
 use crate::worktree::Open;
 use crate::{ChangeKind, Commit, Error, Result, Worktree};
 
-/// What git keeps of a merge, rebase or cherry-pick that is under way.
-const UNFINISHED_FILES: [&str; 6] =
-    ["MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD", "HEAD.lock"];
-const UNFINISHED_FOLDERS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
+/// How many files may fail, one after another, before the fault is taken to be not theirs.
+const MAX_LEFT_OUT: usize = 100;
 
 /// The stored files of a worktree.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -85,10 +82,7 @@ impl Open<'_> {
         let same_head = previous.as_ref().is_some_and(|previous| previous.head == head);
         let left_out = add_everything(&index, &head, same_head)?;
         if !even_if_ignored.is_empty() {
-            let names =
-                even_if_ignored.iter().flat_map(|path| path.as_os_str().as_bytes().iter().chain(&[0]));
-            let add = index.call(&["update-index", "--add", "--replace", "-z", "--stdin"]);
-            add.input(names.copied().collect::<Vec<u8>>()).run()?;
+            update(&index, even_if_ignored)?;
         }
         let tree = index.call(&["write-tree"]).line()?;
         let commit = match previous {
@@ -102,7 +96,8 @@ impl Open<'_> {
     /// `HEAD` and the last snapshot, from one run of git.
     fn tips(&self) -> Result<(String, Option<Previous>)> {
         let last = self.worktree.snapshots_ref();
-        let questions = format!("HEAD\n{last}\n{last}^{{tree}}\n{last}^1\n");
+        let head = self.head_before_rebase().map_or("HEAD".to_owned(), |head| head.to_string());
+        let questions = format!("{head}\n{last}\n{last}^{{tree}}\n{last}^1\n");
         let answers = self.call(&["cat-file", "--batch-check=%(objectname)"]).input(questions).line()?;
         let mut ids = answers.lines().map(|line| (!line.contains(' ')).then(|| line.to_owned()));
         let mut next = || ids.next().flatten();
@@ -127,12 +122,7 @@ impl Open<'_> {
 
     /// Makes the files those of `files`, on the task's branch at `head`, with nothing staged.
     pub fn check_out(&self, files: &Commit, head: &Commit) -> Result<()> {
-        for path in UNFINISHED_FILES.map(|name| self.records.join(name)) {
-            removed(&path, fs::remove_file(&path))?;
-        }
-        for path in UNFINISHED_FOLDERS.map(|name| self.records.join(name)) {
-            removed(&path, fs::remove_dir_all(&path))?;
-        }
+        self.forget_unfinished_operation()?;
         self.point_branch_at(head)?;
         let index = ScratchIndex::new(self)?;
         index.call(&["read-tree", "--reset", "-u", files.as_str()]).run()?;
@@ -170,8 +160,31 @@ fn add_everything(index: &ScratchIndex<'_>, head: &str, same_head: bool) -> Resu
         None => {
             let start_over = || index.call(&["read-tree", "--reset", head]).run();
             start_over().or_else(|_| index.clear().and_then(|()| start_over()))?;
-            add()?
+            let Ok(output) = add() else { return add_by_name(index) };
+            output
         }
     };
     Ok((!output.status.success()).then(|| git::text(&output.stderr)))
+}
+
+/// `git add` gives up if a file vanishes under it, as those of a running build do. This does not.
+fn add_by_name(index: &ScratchIndex<'_>) -> Result<Option<String>> {
+    let listing = index.call(&["ls-files", "-z", "--modified", "--others", "--exclude-standard"]).bytes()?;
+    let mut paths: Vec<PathBuf> = git::fields(&listing).map(|name| git::path(name).to_owned()).collect();
+    let mut left_out = Vec::new();
+    while let Err(error) = update(index, &paths) {
+        let cause = error.to_string();
+        let is_blamed = |path: &PathBuf| cause.ends_with(&format!("process path {}", path.display()));
+        let blamed = paths.iter().position(is_blamed).filter(|_| left_out.len() < MAX_LEFT_OUT);
+        paths.remove(blamed.ok_or(error)?);
+        left_out.push(cause);
+    }
+    Ok((!left_out.is_empty()).then(|| left_out.join("\n")))
+}
+
+/// Makes the entries of `paths` match their files, or their absence.
+fn update(index: &ScratchIndex<'_>, paths: &[PathBuf]) -> Result<()> {
+    let names = paths.iter().flat_map(|path| path.as_os_str().as_bytes().iter().chain(&[0]));
+    let call = index.call(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"]);
+    call.input(names.copied().collect::<Vec<u8>>()).run()
 }

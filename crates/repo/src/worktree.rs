@@ -172,8 +172,9 @@ impl Worktree {
         format!("refs/heads/{}", self.branch())
     }
 
+    /// Not `refs/` and the branch's name: git would take that for the branch wherever a person names it.
     pub(crate) fn snapshots_ref(&self) -> String {
-        format!("refs/basis-tasks/{}", self.name)
+        format!("refs/basis-tasks/snapshots/{}", self.name)
     }
 
     /// Removes what a killed git left on a ref of ours, which would refuse every later update.

@@ -79,3 +79,45 @@ fn work_is_unmerged_until_a_persons_branch_has_it() {
     std::fs::remove_dir_all(task.root()).unwrap();
     assert!(unmerged());
 }
+
+#[test]
+fn the_branchs_name_means_the_branch_and_not_its_snapshots() {
+    let f = Fixture::new();
+    let (task, _) = f.task("t");
+    f.step(&task, "touch b; git add b; git commit -qm b; touch c");
+    assert_eq!(f.as_user(&format!("git log --format=%s {} 2>&1", task.branch())), "b\nstart");
+}
+
+#[test]
+fn a_half_done_operation_is_not_merged() {
+    for operation in ["rebase", "merge", "cherry-pick"] {
+        let f = Fixture::new();
+        let (task, _) = f.task("t");
+        f.as_user("echo user > a.txt; git commit -qam user");
+        f.step(&task, &format!("echo task > a.txt; git commit -qam task; ! git {operation} main"));
+        let before = f.as_user(USER_STATE);
+        let refused = task.merge_into(&f.checkout(), "Work").unwrap_err().to_string();
+        assert!(refused.contains(&format!("a git {operation} is under way")), "{refused}");
+        assert_eq!(f.as_user(USER_STATE), before);
+    }
+}
+
+#[test]
+fn commits_that_the_task_switched_away_from_are_not_dropped() {
+    let f = Fixture::new();
+    let (task, _) = f.task("t");
+    f.step(&task, "touch b; git add b; git commit -qm b; git switch -q --detach main");
+    assert!(matches!(task.merge_into(&f.checkout(), "Work"), Err(Error::LeftBranch(_))));
+    assert!(task.has_unmerged_work(&f.checkout().head().unwrap(), Some(&f.checkout())).unwrap());
+}
+
+#[test]
+fn a_nested_repository_is_never_taken_for_merged() {
+    let f = Fixture::new();
+    let base = f.checkout().head().unwrap();
+    let (task, _) = f.task("t");
+    f.step(&task, "git init -q inner; cd inner; touch x; git add x; git commit -qm x");
+    task.merge_into(&f.checkout(), "Work").unwrap();
+    let verdict = task.has_unmerged_work(&base, Some(&f.checkout()));
+    assert!(matches!(verdict, Err(Error::NestedRepository(path)) if path.ends_with("inner")));
+}

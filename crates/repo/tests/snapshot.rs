@@ -90,7 +90,7 @@ fn what_a_crash_or_a_task_leaves_behind_stops_no_snapshot() {
     let records = task.records().unwrap();
     f.sh(
         &records,
-        "touch index.lock basis-tasks-scratch.lock ../../refs/basis-tasks/t.lock; echo x > basis-tasks-index",
+        "touch index.lock basis-tasks-scratch.lock ../../refs/basis-tasks/snapshots/t.lock; echo x > basis-tasks-index",
     );
     assert_eq!(f.files_in(&f.step(&task, "rm .git; touch b")), ".gitignore a.txt b");
 }
@@ -111,4 +111,24 @@ fn an_unknown_snapshot_changes_nothing() {
     let (task, _) = f.task("t");
     assert!(matches!(task.restore(&"1".repeat(40).parse().unwrap()), Err(Error::UnknownCommit(_))));
     assert_eq!(f.sh(task.root(), "cat a.txt"), "one");
+}
+
+#[test]
+fn files_that_vanish_under_git_stop_no_snapshot() {
+    let f = Fixture::new();
+    let (task, _) = f.task("t");
+    // Each time that git reads `busy`, a file that it has listed gives way to a new one.
+    f.as_user("git config filter.churn.clean 'rm tmp*; mktemp tmpXXXXXX >&2; cat'");
+    let script = "echo 'busy filter=churn' > .gitattributes; echo x > busy; rm a.txt; touch tmp z";
+    assert_eq!(f.files_in(&f.step(&task, script)), ".gitattributes .gitignore busy z");
+}
+
+#[test]
+fn a_snapshot_in_the_middle_of_a_rebase_keeps_the_branchs_commits() {
+    let f = Fixture::new();
+    let (task, _) = f.task("t");
+    f.as_user("echo user > a.txt; git commit -qam user");
+    let snapshot = f.step(&task, "echo task > a.txt; git commit -qam task; ! git rebase main");
+    task.restore(&snapshot).unwrap();
+    assert_eq!(f.sh(task.root(), "git log --format=%s; grep -c '^<<<' a.txt"), "task\nstart\n1");
 }
