@@ -79,3 +79,20 @@ fn a_tasks_command_cannot_settle_a_call() {
     let update = task.verb("update").args(&["--result", &pending_call(&task), "fine"]);
     update.env("BASIS_TASKS_TASK_ID", &task.id).fails(2).assert_has("a person must");
 }
+
+#[test]
+fn a_crashed_tasks_call_is_settled_before_any_agent_goes_on() {
+    let machine = Machine::new();
+    let held = machine.held_command("deploy");
+    machine.model.script([Reply::shell(held.text())]);
+    let task = machine.spawn("go");
+    held.until_started();
+    machine.kill_everything();
+    let plan = task.verb("attach").args(&["--dry-run"]).json();
+
+    task.verb("update").args(&["--result", plan["calls"][0]["id"].as_str().unwrap(), "deployed"]).ok();
+
+    task.wait();
+    assert_eq!(machine.model.last_request().results(), ["deployed"]);
+    assert_eq!(held.runs(), 1);
+}

@@ -227,3 +227,25 @@ fn attach_shows_each_steps_state_as_it_changes() {
     slow.release();
     terminal.until_shows("echo: QUICK");
 }
+
+#[test]
+fn a_blocked_workflow_is_neither_rewound_nor_merged_while_a_step_uses_its_worktree() {
+    let machine = Machine::new();
+    make_repository(&machine);
+    let slow = machine.held_command("slow");
+    let file = format!(
+        "[steps]\nslow.run = '''{} '''\nfirst.run = 'touch made'\n\
+         gate = {{ run = 'true', needs = 'first', ask_before = true }}",
+        slow.text()
+    );
+    let task = run(&machine, &file, &["--worktree"]);
+    slow.until_started();
+    task.verb("wait").fails(3);
+    let at = checkpoint_after(&task, "first");
+
+    task.verb("merge").fails(2).assert_has("uses its worktree");
+    task.verb("rewind").args(&["--to", &at]).fails(2).assert_has("uses its worktree");
+
+    task.verb("pause").arg("--now").ok();
+    task.verb("rewind").args(&["--to", &at]).ok();
+}

@@ -203,3 +203,22 @@ fn the_printed_file_runs_as_it_is_and_bad_input_records_nothing() {
     run(&machine, &file, &["--worktree", "--set", "prompt=Build a boat.", "--set", "reviews=0"]).wait();
     machine.model.last_request().last_user().assert_has("Build a boat.");
 }
+
+#[test]
+fn a_conflict_is_neither_merged_nor_passed_over_by_a_fork() {
+    let machine = project("echo upstream > notes");
+    let task = develop(&machine, &["--rebase"]);
+    task.verb("wait").fails(3).assert_has("continue_rebase").assert_lacks("drop_locks");
+
+    task.verb("merge").fails(2).assert_has("rebase is under way");
+    assert_eq!(machine.read("notes"), "upstream\n");
+
+    let fork = machine.task(task.verb("fork").args(&["--at", &task.status()["checkpoint"].to_string()]).ok());
+    fork.verb("approve").ok();
+    fork.verb("wait").fails(1).assert_has("stopped at a conflict");
+    machine.write(fork.path("workdir").join("notes"), "upstream\ndeveloping 1\n");
+    fork.verb("resume").ok();
+    fork.verb("wait").fails(3);
+    fork.verb("approve").ok();
+    fork.wait().assert_has("Develop, iteration 1 of 1").assert_has("Fix what review pass 1 found");
+}

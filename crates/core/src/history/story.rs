@@ -205,6 +205,9 @@ impl Told {
             Event::Step(StepEvent::Started { unit, child }) => {
                 self.add(MomentKind::Call, format!("Step {unit}: task {child}"), "")
             }
+            Event::Step(StepEvent::Ended { unit, outcome: StepOutcome::Skipped(reason) }) => {
+                self.note(format!("Skipped step {unit}"), reason)
+            }
             Event::Step(StepEvent::Ended { unit, outcome }) => {
                 let has_failed = matches!(outcome, StepOutcome::Failed(_));
                 self.add(MomentKind::Result, format!("End of step {unit}"), outcome.output())

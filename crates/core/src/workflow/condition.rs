@@ -82,6 +82,14 @@ impl Condition {
         })
     }
 
+    /// The steps of which it tests whether they succeeded.
+    pub(super) fn tried(&self) -> impl Iterator<Item = &StepName> {
+        self.clauses().filter_map(|clause| match &clause.test {
+            Test::Ended(step, Ending::Done | Ending::Failed) => Some(step),
+            _ => None,
+        })
+    }
+
     /// The steps whose failure it looks for.
     pub(super) fn expects_failure_of(&self) -> impl Iterator<Item = &StepName> {
         self.clauses().filter_map(|clause| match (&clause.test, clause.negated) {

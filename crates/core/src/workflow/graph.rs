@@ -109,7 +109,7 @@ fn link(steps: &[Step], positions: &BTreeMap<StepName, usize>) -> Result<Vec<Lin
             }
             links[at].members.push(member);
         }
-        for name in group.until.iter().chain(&group.stop_when).flat_map(|condition| condition.judged()) {
+        for name in group.until.iter().chain(&group.stop_when).flat_map(|condition| condition.tried()) {
             links[find(step, name)?].may_fail = true;
         }
     }

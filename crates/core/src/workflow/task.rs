@@ -222,15 +222,17 @@ impl Flow {
         )
     }
 
-    /// A held step as a call that waits, with the very text that its child will be given.
+    /// A held step as a call that waits, with its command, or the very prompt that its child will be given.
     fn pending(&self, step: &StepName, call: CallId, inputs: &Inputs) -> Option<Pending> {
         let spec = self.workflow.step(step.as_str())?;
         let mut args = json!({"step": step});
-        if let Ok(assignment) = self.assignment(&Unit { step: step.clone(), item: None }, inputs) {
-            args[if assignment.is_command { "run" } else { "prompt" }] = assignment.text.into();
-        }
-        if let Work::Group(group) = &spec.work {
-            args["steps"] = json!(group.steps);
+        match &spec.work {
+            Work::Run(command) => args["run"] = json!(command),
+            Work::Prompt(_) => {
+                let assignment = self.assignment(&Unit { step: step.clone(), item: None }, inputs);
+                args["prompt"] = json!(assignment.ok().map(|it| it.text));
+            }
+            Work::Group(group) => args["steps"] = json!(group.steps),
         }
         if let Some(list) = &spec.for_each {
             args["for_each"] = json!(self.outputs().find(|(name, _)| *name == list)?.1);

@@ -1,14 +1,20 @@
 //! Holding a task still while a person changes it.
 
-use basis_tasks_core::{Event, FilesState, Refusal, State, TaskId, Trace};
+use basis_tasks_core::{Event, FilesState, Refusal, State, TaskId, TaskState, Trace};
 use basis_tasks_store::Journal;
 
 use crate::{
     Error, Result, Status, Tasks,
     engine::{Desk, SystemClock},
+    family,
     follow::Follower,
     supervisor,
 };
+
+/// A crashed task is not: a person may want to settle or undo its last call before any agent goes on.
+fn is_at_work(state: TaskState) -> bool {
+    state.is_working() && state != TaskState::Crashed
+}
 
 /// The lock of a task that is not working, with its state.
 pub(super) struct Idle {
@@ -49,7 +55,7 @@ impl Tasks {
             self.await_files(task)?;
         }
         let standing = self.status(task)?.state;
-        if standing.is_working() {
+        if is_at_work(standing) {
             return Err(working(standing.name()));
         }
         let mut journal = self.lock_when_free(task)?.ok_or_else(|| working("an agent holds it"))?;
@@ -57,7 +63,7 @@ impl Tasks {
         supervisor::nudge(&self.data_dir, task);
         let state = journal.load()?;
         let standing = state.standing(false, state.time);
-        if standing.is_working() {
+        if is_at_work(standing) {
             return Err(working(standing.name()));
         }
         if self.command_trace(&state)? == Some(Trace::KeeperAlive) {
@@ -65,6 +71,20 @@ impl Tasks {
             return Err(error.with_hint(format!("`basis-tasks pause --now {task}` ends the command")));
         }
         Ok(Idle { journal, state })
+    }
+
+    /// Refuses while a descendant works in the task's worktree, as a blocked workflow's other steps may.
+    pub(super) fn require_still_worktree(&self, state: &State) -> Result<()> {
+        let Some(worktree) = &state.life.history.worktree else { return Ok(()) };
+        let descendants = family::descendants(&*self.store, state);
+        let mut statuses = descendants.iter().filter_map(|id| self.status(id).ok());
+        let Some(busy) = statuses.find(|it| it.state.is_working() && it.workdir.starts_with(&worktree.root))
+        else {
+            return Ok(());
+        };
+        let task = &state.task.id;
+        Err(Error::refused(format!("task {task} is working (its child {} uses its worktree)", busy.id))
+            .with_hint(format!("`basis-tasks pause {task}` stops its children too")))
     }
 
     fn command_trace(&self, state: &State) -> Result<Option<Trace>> {

@@ -31,6 +31,7 @@ impl Tasks {
             return Err(Error::refused("the commit message is blank; give one, or leave --message out"));
         }
         let idle = self.hold_idle(task)?;
+        self.require_still_worktree(&idle.state)?;
         let worktree = self.worktree(&idle.state)?;
         idle.state.life.history.first_files.as_ref().ok_or_else(not_made_yet)?;
         let checkout = Checkout::find(&Git::new(&self.env), folder)?;
@@ -41,10 +42,6 @@ impl Tasks {
 
     /// Fails if removing the task would drop work. `state` is `None` for a log that cannot be read.
     pub(crate) fn require_merged(&self, task: &TaskId, state: Option<&State>) -> Result<()> {
-        let refuse = |cause: String| {
-            let hint = format!("`basis-tasks diff {task}` shows it, `merge` keeps it, and --force drops it");
-            Err(Error::refused(cause).with_hint(hint))
-        };
         let verdict = match state.map(|state| &state.life.history.worktree) {
             Some(Some(spec)) => self.has_unmerged_work(task, spec),
             None if self.worktree_root(task).exists() => Err(Error::refused("its log cannot be read")),
@@ -52,8 +49,15 @@ impl Tasks {
         };
         match verdict {
             Ok(false) => Ok(()),
-            Ok(true) => refuse(format!("task {task} has unmerged work in its worktree")),
-            Err(cause) => refuse(format!("task {task} may have unmerged work in its worktree: {cause}")),
+            Ok(true) => {
+                let hint =
+                    format!("`basis-tasks diff {task}` shows it, `merge` keeps it, and --force drops it");
+                Err(Error::refused(format!("task {task} has unmerged work in its worktree")).with_hint(hint))
+            }
+            Err(cause) => {
+                let cause = format!("task {task} may have unmerged work in its worktree: {cause}");
+                Err(Error::refused(cause).with_hint("copy out what you want to keep; --force drops the rest"))
+            }
         }
     }
 

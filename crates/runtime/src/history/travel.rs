@@ -65,6 +65,7 @@ impl Tasks {
         let records = self.records(task)?;
         let timeline = Timeline::of(&records)?;
         timeline.checkpoint(to)?;
+        self.require_still_worktree(&idle.state)?;
         let mut edited = None;
         if let Some(worktree) = self.made_worktree(&idle.state)? {
             let target = commit_of(files_at(&timeline, to)?)?;

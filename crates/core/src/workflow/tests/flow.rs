@@ -208,3 +208,10 @@ fn a_person_is_asked_before_and_after_in_every_round() {
     bench.done("a", "two");
     assert_eq!(bench.approve("a"), answer("two"));
 }
+
+#[test]
+fn a_group_that_stops_at_a_skip_does_not_swallow_a_failure() {
+    let mut bench = looping("repeat = 1\nstop_when = 'steps.test.skipped'");
+    bench.done("edit", "");
+    assert_eq!(bench.fail("test", "broken"), Advance::Finish(Err("step `test` failed: broken".to_owned())));
+}
