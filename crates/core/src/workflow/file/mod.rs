@@ -56,13 +56,27 @@ impl WorkflowFile {
     }
 }
 
+/// What copying from a web page or a chat has left on the line at `offset`. The parser's words would hide it.
+fn pasting_slip(text: &str, offset: usize) -> Option<&'static str> {
+    let start = text.get(..offset)?.rfind('\n').map_or(0, |at| at + 1);
+    let line = text[start..].lines().next()?;
+    let unquoted = line.split(['"', '\'', '#']).next()?;
+    if line.starts_with("```") {
+        Some("the line is a Markdown fence; remove it")
+    } else if unquoted.contains('\u{a0}') {
+        Some("the line has a non-breaking space; type a plain one")
+    } else {
+        unquoted.contains(['“', '”', '‘', '’']).then_some("the line has curly quotes; type plain ones")
+    }
+}
+
 fn read(text: &str, given: &Inputs, flags: StepFlags<'_>) -> Result<WorkflowFile, Fault> {
     if text.len() > MAX_WORKFLOW_BYTES {
         return Err(Fault::nowhere("the file is over 4 MiB; move long texts into files that steps read"));
     }
-    let document = DeTable::parse(text).map_err(|error| Fault {
-        span: error.span(),
-        message: format!("this is not TOML: {}", error.message()),
+    let document = DeTable::parse(text).map_err(|error| {
+        let cause = error.span().and_then(|span| pasting_slip(text, span.start)).unwrap_or(error.message());
+        Fault { span: error.span(), message: format!("this is not TOML: {cause}") }
     })?;
     let mut top = Table::new(text, document.get_ref())?;
     let description = top.take("description").map(Entry::text).transpose()?;
