@@ -168,3 +168,28 @@ fn a_model_fans_out_and_then_waits() {
     gate.open();
     parent.wait().assert_has("echo: one").assert_has("echo: two");
 }
+
+#[test]
+fn a_call_that_a_rewind_undid_makes_a_new_child_and_its_paused_one_is_cancelled() {
+    let machine = Machine::new();
+    machine.model.respond(|request| match (request.users()[0], &request.results()[..]) {
+        ("parent", []) => Reply::call("spawn_task", json!({"prompt": "wrong"})),
+        ("parent", results) => Reply::text(results.join("\n")),
+        ("wrong", _) => Reply::silence(),
+        _ => Reply::echo(request),
+    });
+    let parent = machine.spawn_with("parent", &["--ask-before", "spawn_task"]);
+    let held = parent.until_state("blocked");
+    parent.verb("approve").ok();
+    machine.model.until_request(2);
+    parent.verb("pause").ok();
+
+    parent.verb("rewind").args(&["--to", &held["checkpoint"].to_string()]).ok();
+    let call = held["pending"]["id"].as_str().unwrap();
+    parent.verb("update").args(&["--args", call, r#"{"prompt": "right"}"#]).ok();
+    parent.verb("approve").ok();
+
+    parent.wait().assert_has("echo: right");
+    let states: Vec<_> = children(&machine, &parent).iter().map(Task::state).collect();
+    assert_eq!(states, ["cancelled", "done"]);
+}

@@ -1,7 +1,7 @@
 //! Folds records into what a task knows of its relatives.
 
 use super::{Accounts, Child, Family, FamilyEvent, Holdup, Order, Reckoning, Standing, Tidings};
-use crate::{BlockKind, Event, Resume, Spent, State, TaskId, workflow};
+use crate::{BlockKind, Event, Resume, Seq, Spent, State, TaskId, workflow};
 
 pub(crate) fn apply(state: &mut State, event: &FamilyEvent) {
     match event {
@@ -29,8 +29,8 @@ pub(crate) fn apply(state: &mut State, event: &FamilyEvent) {
 
 /// Enters a child that has work to do.
 pub(crate) fn expect(state: &mut State, id: &TaskId, is_step: bool) {
-    let child =
-        Child { born: state.seq, heard: 0, standing: Standing::Working, spent: Spent::default(), is_step };
+    let (standing, spent) = (Standing::Working, Spent::default());
+    let child = Child { born: state.seq, heard: 0, standing, spent, is_step, is_undone: false };
     state.life.family.children.insert(id.clone(), child);
     state.life.family.unsettled.insert(id.clone());
     state.life.may_have_processes = true;
@@ -143,6 +143,21 @@ impl Standing {
 }
 
 impl Family {
+    /// Leaves behind the children born since `checkpoint`. Those that stand still are cancelled, or a
+    /// `resume` would have them go on with what was undone.
+    pub(crate) fn undo_births_since(&mut self, checkpoint: Seq) {
+        let mut halted = Vec::new();
+        for (id, child) in self.children.iter_mut().filter(|(_, it)| it.born > checkpoint && !it.is_step) {
+            child.is_undone = true;
+            if matches!(child.standing, Standing::Paused | Standing::Blocked { .. }) {
+                halted.push(id.clone());
+            }
+        }
+        for id in halted {
+            self.order(&id, Order::Cancel);
+        }
+    }
+
     fn order_all(&mut self, order: &Order) {
         for child in self.unsettled.clone() {
             self.order(&child, order.clone());

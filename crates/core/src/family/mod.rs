@@ -74,6 +74,8 @@ pub struct Child {
     /// With its descendants.
     pub spent: Spent,
     pub is_step: bool,
+    /// A rewind has gone back to before its birth.
+    pub is_undone: bool,
 }
 
 impl Family {

@@ -56,16 +56,22 @@ impl ChildCall {
         Ok(Self::Spawn { prompt: arguments.filled("prompt")?, wait })
     }
 
-    /// The child that the call is about.
-    fn child(&self, parent: &TaskId, call: CallId) -> TaskId {
+    /// The child that the call is about. A call that is made again after a rewind has a new one.
+    fn child(&self, parent: &State, call: CallId) -> TaskId {
         match self {
-            Self::Spawn { .. } => parent.child(call),
+            Self::Spawn { .. } => {
+                let mut child = parent.task.id.child(call);
+                while parent.life.family.children.get(&child).is_some_and(|it| it.is_undone) {
+                    child = parent.task.id.child(format!("after {child}"));
+                }
+                child
+            }
             Self::Wait(child) => child.clone(),
         }
     }
 
     pub(crate) fn next(self, state: &State, call: CallId) -> Step {
-        let child = self.child(&state.task.id, call);
+        let child = self.child(state, call);
         let end = |result| Event::CallEnded(CallResult::new(call, result)).into();
         match (state.life.family.children.get(&child), self) {
             (None, Self::Spawn { prompt, .. }) => {

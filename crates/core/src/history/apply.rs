@@ -65,6 +65,7 @@ fn apply_rewind(state: &mut State, rewind: &Rewind) {
     for id in rewind.reopened.keys() {
         state.life.queue.remove(id);
     }
+    state.life.family.undo_births_since(rewind.to.checkpoint);
     reenter(state, &rewind.to, |id| rewind.reopened.get(id).copied().unwrap_or(0));
 }
 

@@ -7,7 +7,8 @@ use super::{
     timeline::{covers, replay, undone_spans},
 };
 use crate::{
-    Event, HistoryEvent, OutsideEvent, Purpose, Report, Seq, State, Timeline, clip, workflow::StepEvent,
+    Event, HistoryEvent, OutsideEvent, Purpose, Report, Seq, State, Timeline, clip, family::FamilyEvent,
+    workflow::StepEvent,
 };
 
 /// How many calls the model is told of, and how much of each.
@@ -62,6 +63,7 @@ fn call_begun(event: &Event, state: &State) -> Option<String> {
     match event {
         Event::CommandStarted { purpose: Purpose::Call(_) | Purpose::Answer(_) }
         | Event::ChangePrepared { .. }
+        | Event::Family(FamilyEvent::Born { .. })
         | Event::CallStarted { .. } => state.thread.calls()?.current().map(summary_of_call),
         Event::Outside { outside: OutsideEvent::Heard { report: Report::Called(call), .. } } => {
             Some(format!("{}: {}", call.tool, call.shown_arguments()))
