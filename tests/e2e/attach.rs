@@ -157,3 +157,24 @@ fn a_task_in_a_worktree_belongs_to_the_folder_it_was_spawned_in() {
     command.until_started();
     machine.cli(&["attach", "--dry-run"]).ok().assert_has("would be adopted");
 }
+
+#[test]
+fn going_on_after_an_approval_is_not_told_as_a_recovery() {
+    let machine = Machine::new();
+    machine.model.script([Reply::shell("true"), Reply::text("finished")]);
+    let task = machine.spawn_with("work", &["--ask-before", "shell"]);
+    task.verb("wait").fails(3);
+    task.until_no_agent();
+    task.verb("approve").ok();
+    task.wait();
+
+    task.verb("attach").exits(0).stderr.assert_has("Approved").assert_lacks("Taken up");
+}
+
+#[test]
+fn each_state_of_a_progress_bar_gets_a_line() {
+    let machine = Machine::without_provider();
+    let task = machine.spawn_with(r"printf '\r1/2\r2/2\r\nend'", &["--agent", "shell"]);
+
+    task.verb("attach").exits(0).stderr.assert_has("  │ 1/2\n  │ 2/2\n  │ end\n");
+}

@@ -55,3 +55,18 @@ fn withdrawing_takes_a_message_from_the_queue_or_ends_its_turn() {
     task.verb("wait").args(&["--message", "queued"]).fails(1).assert_has("withdrawn");
     task.verb("cancel").args(&["--message", "kept"]).fails(2);
 }
+
+#[test]
+fn a_new_turn_does_not_show_the_progress_of_the_last() {
+    let machine = Machine::new();
+    let plan = Reply::call("plan", json!({ "steps": [{ "title": "look", "status": "done" }] }));
+    machine.model.script([plan, Reply::text("finished"), Reply::silence()]);
+    let task = machine.spawn("work");
+    task.wait();
+    assert_eq!(task.status()["progress"]["percent"], 100);
+
+    task.send("something else");
+    machine.model.until_request(3);
+
+    assert_eq!(task.status()["progress"], Value::Null);
+}

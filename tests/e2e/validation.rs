@@ -116,13 +116,25 @@ fn a_check_after_a_call_runs_only_for_its_tools_and_the_model_sees_it_fail() {
 
 #[test]
 fn the_same_failure_five_times_is_a_stuck_loop() {
+    for (command, seconds) in [("exit 1", 600.0), ("seq 100000; exit 1", 600.0), ("exec sleep 600", 0.05)] {
+        let machine = Machine::new();
+        let arguments = json!({ "command": command, "timeout_seconds": seconds });
+        machine.model.respond(move |_| Reply::call("shell", arguments.clone()));
+        let task = machine.spawn_with("work", &["--on-invalid", "abort", "--step-budget", "7"]);
+
+        task.verb("wait").fails(1).assert_has("5 times in a row");
+
+        assert_eq!(machine.model.request_count(), 5, "{command}");
+    }
+}
+
+#[test]
+fn a_failure_that_changes_is_no_stuck_loop() {
     let machine = Machine::new();
-    machine.model.respond(|_| Reply::shell("echo x >> runs; exit 1"));
-    let task = machine.spawn_with("work", &["--on-invalid", "abort"]);
+    machine.model.respond(|_| Reply::shell("echo x >> runs; wc -l runs; exit 1"));
+    let task = machine.spawn_with("work", &["--on-invalid", "abort", "--step-budget", "7"]);
 
-    task.verb("wait").fails(1);
-
-    assert_eq!(machine.read("runs").lines().count(), 5);
+    task.verb("wait").fails(3).assert_has("--step-budget");
 }
 
 #[test]

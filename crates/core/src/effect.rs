@@ -177,13 +177,15 @@ impl Purpose {
     }
 }
 
+pub(crate) const TIMED_OUT: &str = "timed out after";
+
 impl Finished {
     /// The output and how the command ended, for a model or a person.
     pub fn describe(&self) -> String {
         let end = match &self.exit {
             Exit::Code(code) => format!("exit status {code}"),
             Exit::Signal(signal) => format!("killed by signal {signal}"),
-            Exit::TimedOut => format!("timed out after {} and was ended", self.duration_ms),
+            Exit::TimedOut => format!("{TIMED_OUT} {} and was ended", self.duration_ms),
             Exit::Stopped => {
                 "stopped on request before it finished; it may have done part of its work".to_owned()
             }

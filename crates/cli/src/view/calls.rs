@@ -46,6 +46,16 @@ pub(super) fn result(page: &mut Page, call: &Call, success: bool, output: &str) 
     }
 }
 
+/// More of a command's output. Each state of a progress bar, which ends in a bare CR, gets a line.
+pub(super) fn output(page: &mut Page, text: &str) {
+    for part in text.replace("\r\n", "\n").split_inclusive('\r') {
+        page.flow(GUTTER, Tone::Plain, part.trim_end_matches('\r'));
+        if part.ends_with('\r') {
+            page.end_line();
+        }
+    }
+}
+
 pub(super) fn ending(page: &mut Page, success: bool, ending: &str, duration: Span) {
     let mark = if success { (Tone::Good, "  ✓ ") } else { (Tone::Bad, "  ✗ ") };
     let took = if duration == Span::ZERO { String::new() } else { format!(" · {duration}") };

@@ -3,8 +3,8 @@
 use std::{mem, sync::Arc};
 
 use basis_tasks_runtime::{
-    Call, CallId, MessageId, News, Outcome, Pending, PlanStep, Remedy, Span, StepStatus, Subject, Verdict,
-    What,
+    Call, CallId, MessageId, News, Outcome, Pending, PlanStep, Recovery, Remedy, Span, StepStatus, Subject,
+    Verdict, What,
 };
 
 use super::{
@@ -27,6 +27,8 @@ pub struct Transcript {
     /// Whether the turn's last reply or command stands for its answer.
     has_shown_answer: bool,
     has_run_check: bool,
+    /// The last agent left because a call waited for a person. That the next one goes on is no news.
+    has_asked_person: bool,
     plan: Vec<PlanStep>,
 }
 
@@ -41,7 +43,7 @@ impl Transcript {
             News::TextDropped => self.drop_text(),
             News::Output(text) => {
                 self.has_streamed_output = true;
-                self.page.flow(GUTTER, Tone::Plain, text);
+                calls::output(&mut self.page, text);
             }
             News::OutputSkipped { bytes } => {
                 self.page.item((Tone::Faint, GUTTER), Tone::Faint, &format!("[… {bytes} bytes left out …]"));
@@ -58,11 +60,7 @@ impl Transcript {
     fn tell(&mut self, what: &What) {
         match what {
             What::AgentCrashed { pid } => self.note(Tone::Warning, &format!("The agent (pid {pid}) died.")),
-            What::Recovered { recovery, after_crash } => {
-                let lead = if *after_crash { "Recovered." } else { "Taken up again." };
-                let told = recovery::sentences(recovery, Tense::Done).join("\n");
-                self.page.item((Tone::Good, "↻ "), Tone::Good, &format!("{lead} {told}"));
-            }
+            What::Recovered { recovery, after_crash } => self.recover(recovery, *after_crash),
             What::Queued { message, text } => {
                 self.note(Tone::Faint, &format!("Queued {message}: {}", one_line(text, 60)));
             }
@@ -130,6 +128,15 @@ impl Transcript {
         }
     }
 
+    fn recover(&mut self, recovery: &Recovery, after_crash: bool) {
+        if mem::take(&mut self.has_asked_person) && !after_crash {
+            return;
+        }
+        let lead = if after_crash { "Recovered." } else { "Taken up again." };
+        let told = recovery::sentences(recovery, Tense::Done).join("\n");
+        self.page.item((Tone::Good, "↻ "), Tone::Good, &format!("{lead} {told}"));
+    }
+
     fn say(&mut self, text: &str) {
         if self.streamed.is_empty() && !text.is_empty() {
             self.page.gap();
@@ -183,7 +190,7 @@ impl Transcript {
 
     fn end_command(&mut self, success: bool, output: &str, ending: &str, duration: Span) {
         if !mem::take(&mut self.has_streamed_output) {
-            self.page.flow(GUTTER, Tone::Plain, output);
+            calls::output(&mut self.page, output);
         }
         calls::ending(&mut self.page, success, ending, duration);
     }
@@ -220,6 +227,7 @@ impl Transcript {
     }
 
     fn block(&mut self, reason: &str, pending: Option<&Pending>) {
+        self.has_asked_person = pending.is_some();
         match pending {
             Some(Pending { id, question: Some(question), .. }) => {
                 self.headed = Some(*id);

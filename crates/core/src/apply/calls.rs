@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::{
     Agent, CallId, CallResult, Calls, Candidate, Checking, Command, Custody, Digest, Entry, Exit, Fate,
-    Finished, Intent, Outcome, Phase, Purpose, Seq, Stage, State, Thread,
+    Finished, Intent, MAX_RESULT_BYTES, Outcome, Phase, Purpose, Seq, Stage, State, TIMED_OUT, Thread,
+    ToolCall,
 };
 
 pub(super) fn start_command(state: &mut State, purpose: &Purpose) {
@@ -66,7 +67,7 @@ pub(super) fn end(state: &mut State, result: &CallResult) -> Option<()> {
 
     let ladder = &mut state.thread.turn.as_mut()?.ladder;
     ladder.repeats = result.is_error.then(|| {
-        let failure = Digest::of([call.name.as_str(), &call.arguments, &result.text].join("\0"));
+        let failure = failure_of(&call, &result.text);
         let before = ladder.repeats.take().filter(|(last, _)| *last == failure).map_or(0, |(_, count)| count);
         (failure, before + 1)
     });
@@ -86,6 +87,19 @@ pub(super) fn end(state: &mut State, result: &CallResult) -> Option<()> {
     } else {
         pass_checks(state)
     }
+}
+
+/// What two failures have in common if they are the same. It leaves out what we add and is new each time:
+/// how long a timeout took, and the file that the middle of a long output points to.
+fn failure_of(call: &ToolCall, text: &str) -> Digest {
+    let text = match text.rsplit_once(&format!("[{TIMED_OUT}")) {
+        Some((output, ending)) if !ending.contains('\n') => output,
+        _ => text,
+    };
+    let end = MAX_RESULT_BYTES / 3;
+    let (head, tail) =
+        (text.floor_char_boundary(end), text.ceil_char_boundary(text.len().saturating_sub(end)));
+    Digest::of([call.name.as_str(), &call.arguments, &text[..head], &text[tail..]].join("\0"))
 }
 
 pub(crate) fn give_result(thread: &mut Thread, text: &str, is_error: bool) {

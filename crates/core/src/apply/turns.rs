@@ -16,8 +16,9 @@ pub(super) fn start(state: &mut State, message: &MessageId) -> Option<()> {
     if state.settings.listener || is_command {
         thread.conversation.clear();
         thread.outside = Default::default();
-        (thread.starts_with_prompt, thread.counted, thread.plan) = (false, (0, 0), Vec::new());
+        (thread.starts_with_prompt, thread.counted) = (false, (0, 0));
     }
+    thread.plan.clear();
     let start = thread.conversation.len();
     thread.starts_with_prompt |= start == 0 && message.is_prompt();
     thread.conversation.push(Arc::new(Entry::User(letter.text.to_string())));
