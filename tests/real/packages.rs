@@ -5,6 +5,8 @@ use std::process::Command;
 
 use basis_tasks_tests::*;
 
+use crate::component;
+
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
@@ -47,14 +49,31 @@ fn the_tarball_and_the_deb_run_the_main_job() {
     assert!(machine.has("system/usr/share/man/man1/basis-tasks-spawn.1.gz"));
 }
 
-/// It installs the last commit. The build is a debug one, and shares the checkout's dependencies.
+/// The files of the checkout as they are now, in a repository of their own: the checkout may be shallow, or
+/// have changes. The same files give the same commit, so that cargo builds them only once.
+fn repository(machine: &Machine) -> PathBuf {
+    let repository = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install.git");
+    let script = "rm -rf \"$GIT_DIR\" && git init --quiet && git add --all && git commit --quiet --message All";
+    let mut git = machine.command("sh").args(&["-c", script]);
+    for role in ["AUTHOR", "COMMITTER"] {
+        for (field, value) in [("NAME", "test"), ("EMAIL", "test@localhost"), ("DATE", "2000-01-01T00:00Z")] {
+            git = git.env(&format!("GIT_{role}_{field}"), value);
+        }
+    }
+    git.env("GIT_DIR", &repository).env("GIT_WORK_TREE", root()).ok();
+    repository
+}
+
+/// The build is a debug one, and shares the checkout's dependencies.
 #[test]
 fn cargo_install_from_git_runs_the_main_job() {
     let mut machine = Machine::new();
     let mut install = cargo();
-    install.args(["install", "--locked", "--debug", "--git", &format!("file://{}", root().display())]);
-    install.arg("--root").arg(&machine.work).arg("--target-dir").arg(root().join("target"));
-    assert!(install.status().unwrap().success());
+    let url = format!("file://{}", repository(&machine).display());
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    install.args(["install", "--locked", "--debug", "--git", &url]);
+    let installed = install.arg("--root").arg(&machine.work).arg("--target-dir").arg(target).output().unwrap();
+    assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
 
     let program = machine.work.join("bin/basis-tasks");
     run_the_main_job(&mut machine, program);
@@ -66,9 +85,9 @@ fn systemd_accepts_the_unit() {
     let unit = machine
         .write("basis-tasks.service", machine.cli(&["service", "print", "--data-dir", "a \"b\" 100%"]).ok());
 
-    let verified = Command::new("systemd-analyze").args(["verify", "--man=no"]).arg(unit).output();
+    let mut analyze = Command::new(component("debian").join("bin/systemd-analyze"));
+    let verified = analyze.args(["verify", "--man=no"]).arg(unit).output().unwrap();
 
-    let verified = verified.expect("systemd-analyze is installed");
     let said = String::from_utf8_lossy(&verified.stderr);
     assert!(verified.status.success() && !said.contains("basis-tasks.service"), "{said}");
 }

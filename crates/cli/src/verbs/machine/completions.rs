@@ -50,13 +50,17 @@ fn script(shell: Shell) -> String {
         |verb: &&Command| verb.get_positionals().any(|arg| matches!(arg.get_id().as_str(), "task" | "tasks"));
     let verbs: Vec<_> =
         command.get_subcommands().filter(takes_a_task).map(|verb| verb.get_name().to_owned()).collect();
-    let mut generate = |shell| {
+    let mut generate = |shell, name| {
         let mut script = Vec::new();
-        clap_complete::generate::<clap_complete::Shell, _>(shell, &mut command, "basis-tasks", &mut script);
+        clap_complete::generate::<clap_complete::Shell, _>(shell, &mut command, name, &mut script);
         String::from_utf8_lossy(&script).into_owned()
     };
     match shell {
-        Shell::Bash => generate(clap_complete::Shell::Bash) + &bash_tasks(&verbs.join("|")),
+        // With a dash in the name, the generator spells the labels of its cases in two ways, and none matches.
+        Shell::Bash => {
+            generate(clap_complete::Shell::Bash, "basis_tasks").replace(" basis_tasks\n", " basis-tasks\n")
+                + &bash_tasks(&verbs.join("|"))
+        }
         Shell::Zsh => {
             let with_tasks = |line: &str| match line.trim_start_matches(['\'', '*', ':']) {
                 rest if rest.starts_with("task") => line.replace(":_default'", ":_basis_tasks_names'") + "\n",
@@ -65,7 +69,7 @@ fn script(shell: Shell) -> String {
             let names = format!(
                 "_basis_tasks_names() {{ compadd -- ${{(f)\"$({LIST})\"}} }}\n\nautoload -U is-at-least"
             );
-            generate(clap_complete::Shell::Zsh).lines().map(with_tasks).collect::<String>().replacen(
+            generate(clap_complete::Shell::Zsh, "basis-tasks").lines().map(with_tasks).collect::<String>().replacen(
                 "autoload -U is-at-least",
                 &names,
                 1,
@@ -73,7 +77,7 @@ fn script(shell: Shell) -> String {
         }
         Shell::Fish => {
             let seen = format!("__fish_seen_subcommand_from {}", verbs.join(" "));
-            generate(clap_complete::Shell::Fish)
+            generate(clap_complete::Shell::Fish, "basis-tasks")
                 + &format!("complete -c basis-tasks -f -n '{seen}' -a '({LIST})'\n")
         }
     }
@@ -96,7 +100,7 @@ _basis_tasks_with_names() {{
         fi
         ;;
     esac
-    _basis-tasks "$@"
+    _basis_tasks "$@"
 }}
 complete -F _basis_tasks_with_names -o bashdefault -o default basis-tasks
 "#
