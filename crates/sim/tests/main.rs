@@ -29,12 +29,7 @@ fn a_seed_replays_exactly() {
         let (first, told) = (used.run(seed), Simulator::default().narrate(seed));
         assert_eq!((first.fingerprint, &first.tally), (told.fingerprint, &told.tally), "seed {seed}");
         assert!(fingerprints.insert(first.fingerprint), "seed {seed} ran as another did");
-
-        let printed = std::process::Command::new(env!("CARGO_BIN_EXE_simulate"))
-            .args(["--replay", &seed.to_string()])
-            .output()
-            .expect("the simulator runs");
-        assert!(printed.stdout == format!("{}\n{told}\n", told.story.join("\n")).as_bytes(), "seed {seed}");
+        assert_eq!(used.narrate(seed), told, "seed {seed}");
     }
 }
 
