@@ -13,6 +13,7 @@ use crate::{
 pub struct Context {
     pub tasks: Tasks,
     pub json: bool,
+    pub fleet: Option<crate::verbs::fleet::Membership>,
     /// How a command that we suggest begins.
     program: String,
 }
@@ -24,12 +25,17 @@ impl Context {
             Some(_) => format!("basis-tasks --data-dir {}", shell_word(&tasks.data_dir().to_string_lossy())),
             None => "basis-tasks".to_owned(),
         };
-        Ok(Self { tasks, json, program })
+        Ok(Self { tasks, json, fleet: None, program })
     }
 
     /// A line for the user to type, such as `basis-tasks attach ID`.
     pub fn command(&self, verb: &str, task: &TaskId) -> String {
         format!("{} {verb} {task}", self.program)
+    }
+
+    /// Where a fleet's task runs, in words and as JSON.
+    pub fn whereabouts(&self, task: &TaskId) -> Option<(String, serde_json::Value)> {
+        self.fleet.as_ref()?.whereabouts(task)
     }
 
     /// Finds all before anything is done to one, so that a typo changes nothing. A repeat counts once.

@@ -51,6 +51,7 @@ pub fn report(error: &anyhow::Error) -> Exit {
     if let Some(hint) = known.and_then(Error::hint) {
         output::labelled(Tone::Busy, "hint:", hint);
     }
-    let is_refused = known.is_some_and(|error| error.kind() == ErrorKind::Refused);
+    let is_refused = known.is_some_and(|error| error.kind() == ErrorKind::Refused)
+        || crate::verbs::fleet::is_refusal(error);
     if is_refused || error.is::<Refused>() || error.is::<BadSetting>() { Exit::Refused } else { Exit::Broken }
 }

@@ -10,9 +10,13 @@ mod waiting;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::Parser;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 
-use crate::{context::Context, exit::Exit, verbs::Verb};
+use crate::{
+    context::Context,
+    exit::Exit,
+    verbs::{Verb, fleet},
+};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -43,12 +47,15 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    if let Some(code) = basis_tasks_runtime::serve_roles() {
+    if let Some(code) = basis_tasks_runtime::serve_roles().or_else(fleet::serve_role) {
         return code;
     }
-    run(Cli::parse()).unwrap_or_else(|error| exit::report(&error)).into()
+    run(&fleet::with_flags(Cli::command()).get_matches()).unwrap_or_else(|error| exit::report(&error)).into()
 }
 
-fn run(cli: Cli) -> anyhow::Result<Exit> {
-    cli.verb.run(&Context::open(cli.data_dir.as_deref(), cli.json)?)
+fn run(matches: &ArgMatches) -> anyhow::Result<Exit> {
+    let cli = Cli::from_arg_matches(matches)?;
+    let mut context = Context::open(cli.data_dir.as_deref(), cli.json)?;
+    fleet::join(&mut context, matches)?;
+    cli.verb.run(&context)
 }

@@ -18,7 +18,8 @@ pub(crate) fn start(data_dir: &Path) {
     let level =
         std::env::var(LEVEL_VARIABLE).ok().and_then(|name| name.parse().ok()).unwrap_or(LevelFilter::INFO);
     let path = crate::layout::diagnostics(data_dir);
-    let subscriber = tracing_subscriber::fmt().with_max_level(level).log_internal_errors(false);
+    let subscriber =
+        tracing_subscriber::fmt().with_ansi(false).with_max_level(level).log_internal_errors(false);
     if subscriber.with_writer(move || BoundedFile(path.clone())).try_init().is_ok() {
         let default_hook = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {

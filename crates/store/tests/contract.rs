@@ -1,41 +1,19 @@
-//! What every store must do.
+//! What every store must do. Whoever includes this says with `for_each_store!` which stores to try.
 
 use std::{ffi::OsString, ops::ControlFlow, os::unix::ffi::OsStringExt, thread, time::Duration};
 
 use basis_tasks_core::{Control, Digest, Event, Mail, Outcome, Owed, TaskId};
-use basis_tasks_store::{Audience, Env, Error, FileStore, MAX_BATCH, MemoryStore, Position, Store};
+use basis_tasks_store::{Audience, Env, Error, MAX_BATCH, Position, Store};
 
-use crate::kit::{Owner, create, id, message, received, record, records};
+use crate::owner::{Owner, create, id, message, received, record, records};
 
 const A: &str = "aa0000000001";
 const B: &str = "aa0000000002";
 
 /// A store, and a way to read its replies.
-struct Subject<'a> {
-    store: &'a dyn Store,
-    reply: &'a dyn Fn(&TaskId, &str) -> Option<String>,
-}
-
-macro_rules! for_each_store {
-    ($($test:ident),* $(,)?) => {$(
-        mod $test {
-            use super::*;
-
-            #[test]
-            fn in_files() {
-                let root = tempfile::tempdir().unwrap();
-                let store = FileStore::new(root.path().join("deep/data"));
-                let reply = |task: &TaskId, name: &str| std::fs::read_to_string(store.paths(task).outbox.join(name)).ok();
-                $test(Subject { store: &store, reply: &reply });
-            }
-
-            #[test]
-            fn in_memory() {
-                let store = MemoryStore::new("/unused");
-                $test(Subject { store: &store, reply: &|task, name| store.reply(task, name) });
-            }
-        }
-    )*};
+pub struct Subject<'a> {
+    pub store: &'a dyn Store,
+    pub reply: &'a dyn Fn(&TaskId, &str) -> Option<String>,
 }
 
 for_each_store!(

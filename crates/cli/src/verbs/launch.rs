@@ -78,8 +78,11 @@ fn introduce(context: &Context, spawned: &Spawned) {
         Some((provider, model)) => format!("Started task {id} with {model} ({provider})."),
         None => format!("Started task {id}."),
     };
-    let (inbox, attach) = (spawned.inbox.display(), context.command("attach", id));
-    output::note(format!("{first}\n  inbox: {inbox}\n  watch: {attach}"));
+    let place = match context.whereabouts(id) {
+        Some((words, _)) => format!("worker: {words}"),
+        None => format!("inbox: {}", spawned.inbox.display()),
+    };
+    output::note(format!("{first}\n  {place}\n  watch: {}", context.command("attach", id)));
     if spawned.is_new && context.tasks.leaves_changes_behind(id).unwrap_or(false) {
         output::warning("the worktree starts from the last commit, without your uncommitted changes");
     }

@@ -5,6 +5,7 @@ mod approve;
 mod attach;
 mod cancel;
 mod deny;
+pub mod fleet;
 mod gc;
 mod history;
 mod inbox;
@@ -63,6 +64,8 @@ pub enum Verb {
     Supervise(supervise::Args),
     Shutdown(shutdown::Args),
     #[command(flatten)]
+    Fleet(fleet::Verb),
+    #[command(flatten)]
     Machine(machine::Verb),
 }
 
@@ -98,6 +101,7 @@ impl Verb {
             Self::Mcp(args) => args.run(context),
             Self::Supervise(args) => args.run(context),
             Self::Shutdown(args) => args.run(context),
+            Self::Fleet(verb) => verb.run(context),
             Self::Machine(verb) => verb.run(context),
         }
     }

@@ -44,6 +44,9 @@ impl Args {
             return Err(Refused(problem.into()).into());
         }
         (spawn.prompt_file, spawn.worktree) = (self.file, self.worktree);
+        if let Some(checkout) = context.fleet.as_ref().and_then(|fleet| fleet.checkout()) {
+            (spawn.workdir, spawn.worktree) = (Some(checkout.to_owned()), true);
+        }
         spawn.continues = self.continues.map(|task| context.tasks.find(&task)).transpose()?;
         self.launch.follow(context, &context.tasks.spawn(spawn)?)
     }

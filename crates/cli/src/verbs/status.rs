@@ -30,13 +30,27 @@ pub struct Args {
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
         let status = context.tasks.status(&context.tasks.find(&self.task)?)?;
-        if context.json { output::json(&status) } else { output::line(describe(context, &status)) }?;
+        match context.whereabouts(&status.id) {
+            _ if !context.json => output::line(describe(context, &status)),
+            Some((_, fleet)) => output::json(&InFleet { status: &status, fleet }),
+            None => output::json(&status),
+        }?;
         warn_if_stranded(context, std::slice::from_ref(&status));
         Ok(Exit::Done)
     }
 }
 
+#[derive(serde::Serialize)]
+struct InFleet<'a> {
+    #[serde(flatten)]
+    status: &'a Status,
+    fleet: serde_json::Value,
+}
+
 pub fn warn_if_stranded(context: &Context, tasks: &[Status]) {
+    if context.fleet.is_some() {
+        return;
+    }
     let waits = |task: &&Status| task.state.is_working() && (task.places.pid.is_none() || task.queued > 0);
     if let Some(task) = tasks.iter().filter(|task| task.places.supervisor_pid.is_none()).find(waits) {
         let command = context.command("resume", &task.id);
@@ -97,10 +111,11 @@ fn fields(context: &Context, status: &Status, now: Timestamp) -> Vec<(&'static s
         ("origin", status.origin.as_ref().map(ToString::to_string)),
         ("checkpoint", status.checkpoint.map(|id| id.to_string())),
         ("branch", status.branch.clone()),
+        ("worker", context.whereabouts(&status.id).map(|(words, _)| words)),
         ("workdir", path(&status.workdir)),
-        ("inbox", path(&places.inbox)),
-        ("outbox", path(&places.outbox)),
-        ("log", path(&places.log)),
+        ("inbox", path(&places.inbox).filter(|_| context.fleet.is_none())),
+        ("outbox", path(&places.outbox).filter(|_| context.fleet.is_none())),
+        ("log", path(&places.log).filter(|_| context.fleet.is_none())),
         ("trace", places.trace.clone()),
         ("answer", status.answer.as_deref().map(|answer| start_of(context, status, answer))),
     ]

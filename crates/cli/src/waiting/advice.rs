@@ -64,11 +64,15 @@ pub fn advice(context: &Context, status: &Status) -> Vec<String> {
             )]
         }
         (Some(BlockKind::Check), _) => vec![resume("try again, with or without a fix of your own", "")],
-        (Some(BlockKind::Storage), _) => vec![resume("go on, once the disk can be written", "")],
+        (Some(BlockKind::Storage), _) if context.fleet.is_none() => {
+            vec![resume("go on, once the disk can be written", "")]
+        }
         (Some(BlockKind::Crash), _) => {
             let logs = context.command("logs", status.blocked_by.as_ref().unwrap_or(&status.id));
             vec![format!("To see what had run: {logs}"), resume("go on, or run a lost command again", "")]
         }
+        // The folder, key and environment that matter are the worker's.
+        (Some(_), _) if context.fleet.is_some() => vec![resume("go on, once that is mended", "")],
         (Some(_), _) if !status.workdir.is_dir() && status.branch.is_some() => match status.checkpoint {
             Some(id) => vec![line("make the worktree anew", "rewind", &format!("--to {id}"))],
             None => vec![resume("go on, once that is mended", "")],

@@ -56,7 +56,13 @@ impl Tasks {
             return Err(unfinished(&format!("is {}", status.state)));
         }
         if force && status.is_some() {
-            self.cancel(task)?;
+            // A fleet's host may be gone for good. If it is not, it ends the commands of a removed task.
+            let waits_for_a_host = || {
+                self.store.crew().is_some() && self.store.load(task).is_ok_and(|(it, _)| it.life.cancelled)
+            };
+            self.cancel(task)
+                .map(drop)
+                .or_else(|error| if waits_for_a_host() { Ok(()) } else { Err(error) })?;
         }
         let journal = self.lock_when_free(task)?.ok_or_else(|| unfinished("is still at work"))?;
         if !force {

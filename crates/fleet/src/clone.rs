@@ -1,0 +1,173 @@
+//! `--repo`: a clone on each host, and a task's snapshots on their way between them.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::{Mutex, PoisonError},
+    thread,
+    time::Duration,
+};
+
+use basis_tasks_core::{Digest, TaskId, WorktreeSpec};
+use basis_tasks_repo::{Commit, Git, Identity, Worktree};
+use basis_tasks_store::FileStore;
+
+use crate::{Epoch, Error, Result, host::end_commands, portable::CLONES};
+
+/// The pauses before a push or fetch is tried again. After the last, the task blocks.
+const PAUSES: [Duration; 3] = [Duration::from_millis(200), Duration::from_secs(2), Duration::from_secs(8)];
+
+/// A repository, and this host's clone of it.
+pub struct Remote {
+    pub url: String,
+    data_dir: PathBuf,
+    clone: PathBuf,
+}
+
+impl Remote {
+    pub fn new(url: &str, data_dir: &Path) -> Result<Self> {
+        let login = url.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'));
+        if url.trim().is_empty() {
+            return Err(Error::Refused("--repo is blank; give the URL of a git repository".to_owned()));
+        } else if login.is_some_and(|(login, _)| login.contains(':')) {
+            let advice = "give each worker an SSH key or a git credential helper instead";
+            return Err(Error::Refused(format!("--repo holds a password, which would be stored; {advice}")));
+        }
+        let on_disk = Path::new(url).canonicalize().ok().and_then(|path| path.to_str().map(str::to_owned));
+        let url = on_disk.filter(|_| Path::new(url).is_relative()).unwrap_or_else(|| url.to_owned());
+        let clone = data_dir.join(CLONES).join(&Digest::of(&url).as_str()[..16]);
+        Ok(Self { url, data_dir: data_dir.to_owned(), clone })
+    }
+
+    /// The clone, at the tip of the default branch.
+    pub fn fresh_checkout(&self) -> Result<PathBuf> {
+        let refused = |error| Error::Refused(format!("--repo {}: {error}", self.url));
+        let _lock = self.cloned().map_err(refused)?;
+        self.git(&["fetch", "--quiet", "origin", "HEAD"]).map_err(refused)?;
+        self.git(&["checkout", "--quiet", "--force", "--detach", "FETCH_HEAD"])?;
+        Ok(self.clone.clone())
+    }
+
+    /// Makes the clone if there is none, and locks it.
+    fn cloned(&self) -> Result<File> {
+        FileStore::new(&self.data_dir).prepare()?;
+        let (all, lock) = (self.data_dir.join(CLONES), self.clone.with_extension("lock"));
+        let locked = fs::create_dir_all(&all).and_then(|()| File::create(&lock));
+        let locked = locked.and_then(|file| file.lock().map(|()| file)).map_err(Error::at(&lock))?;
+        if !self.clone.exists() {
+            let draft = self.clone.with_extension("new");
+            let _ = fs::remove_dir_all(&draft);
+            let flags =
+                ["clone", "--quiet", "--no-checkout", "--origin=origin", "--", &self.url].map(OsStr::new);
+            git(&all, &[&flags[..], &[draft.as_os_str()]].concat())?;
+            fs::rename(&draft, &self.clone).map_err(Error::at(&self.clone))?;
+        }
+        Ok(locked)
+    }
+
+    fn git(&self, args: &[&str]) -> Result<()> {
+        git(&self.clone, &args.iter().map(OsStr::new).collect::<Vec<_>>())
+    }
+}
+
+/// Git with the user's credentials, which never asks, and gives up on a silent server.
+fn git(folder: &Path, args: &[&OsStr]) -> Result<()> {
+    let mut command = Command::new("git");
+    for setting in ["core.hooksPath=/dev/null", "gc.auto=0", "http.lowSpeedLimit=1", "http.lowSpeedTime=60"] {
+        command.args(["-c", setting]);
+    }
+    for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"] {
+        command.env_remove(name);
+    }
+    command.args(args).current_dir(folder).env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null());
+    let output = command.output().map_err(Error::cannot("run git"))?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    Err(Error::System(format!("git {} failed: {}", args[0].display(), complaint.trim())))
+}
+
+fn with_retries<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
+    PAUSES.iter().fold(attempt(), |outcome, pause| {
+        outcome.or_else(|_| {
+            thread::sleep(*pause);
+            attempt()
+        })
+    })
+}
+
+/// A task's worktree on this host, and its snapshots in the repository.
+pub struct Mirror {
+    remote: Remote,
+    worktree: Worktree,
+    id: TaskId,
+    base: Commit,
+    epoch: Epoch,
+    pushed: Mutex<Option<Commit>>,
+}
+
+impl Mirror {
+    pub fn new(url: &str, data_dir: &Path, id: &TaskId, spec: &WorktreeSpec, epoch: Epoch) -> Result<Self> {
+        let author = Identity { name: spec.author_name.clone(), email: spec.author_email.clone() };
+        Ok(Self {
+            remote: Remote::new(url, data_dir)?,
+            worktree: Worktree::new(&Git::inherited(), &spec.repository, &spec.root, id.as_str(), author),
+            id: id.clone(),
+            base: spec.base.parse()?,
+            epoch,
+            pushed: Mutex::default(),
+        })
+    }
+
+    /// `last` is the last snapshot that the log has, and whether this host's worktree has gone on from it.
+    pub fn catch_up(&self, last: Option<(&str, bool)>) -> Result<()> {
+        let files: Option<Commit> = last.map(|(files, _)| files.parse()).transpose()?;
+        self.pushed.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&files);
+        if last.is_some_and(|(_, is_ours)| is_ours) && self.worktree.root().is_dir() {
+            return Ok(());
+        }
+        with_retries(|| self.fetch(files.as_ref().unwrap_or(&self.base)))?;
+        // What an earlier stay left running would write into the restored files.
+        end_commands(&self.remote.data_dir, &self.id)?;
+        self.worktree.remove()?;
+        Ok(files.map_or(Ok(()), |files| self.worktree.restore(&files))?)
+    }
+
+    fn fetch(&self, commit: &Commit) -> Result<()> {
+        let _lock = self.remote.cloned()?;
+        if self.worktree.require(commit).is_err() {
+            let snapshots = format!("+{0}/*:{0}/*", self.refs());
+            self.remote.git(&[
+                "fetch",
+                "--quiet",
+                "origin",
+                "+refs/heads/*:refs/remotes/origin/*",
+                &snapshots,
+            ])?;
+        }
+        Ok(self.worktree.require(commit)?)
+    }
+
+    /// Takes a snapshot, and sees that the repository has it. `None` while there is no worktree.
+    pub fn push(&self) -> Result<Option<String>> {
+        let commit = match self.worktree.snapshot() {
+            Err(basis_tasks_repo::Error::WorktreeMissing(_)) => return Ok(None),
+            snapshot => snapshot?.commit,
+        };
+        let mut pushed = self.pushed.lock().unwrap_or_else(PoisonError::into_inner);
+        if pushed.as_ref() != Some(&commit) {
+            // Git knows no epochs. With a ref for each, a deposed agent cannot undo its successor's push.
+            let own = format!("+{commit}:{}/{}.{}", self.refs(), self.epoch.round, self.epoch.attempt);
+            let branch = format!("+{commit}:refs/heads/{}", self.worktree.branch());
+            with_retries(|| self.remote.git(&["push", "--quiet", "--", &self.remote.url, &own, &branch]))?;
+        }
+        Ok(Some(pushed.insert(commit).to_string()))
+    }
+
+    fn refs(&self) -> String {
+        format!("refs/basis-tasks-fleet/{}", self.id)
+    }
+}

@@ -1,0 +1,69 @@
+//! Files that move through a git repository.
+
+use basis_tasks_tests::*;
+
+use crate::rig::Fleet;
+
+#[test]
+fn another_worker_goes_on_from_the_last_snapshot() {
+    let fleet = Fleet::start();
+    let (client, first) = (&fleet.client, fleet.worker("ann", &[]));
+    let git = |line: &str| client.command("sh").args(&["-c", line]).ok();
+    git("git init -q seed && cd seed && echo seed > notes && git add . &&
+         git -c user.name=T -c user.email=t@example.com commit -qm Seed && git clone -q --bare . ../origin.git");
+    let note = || Reply::shell("echo $WORKER >> notes; cat notes");
+    client.model.script([note(), Reply::silence(), note(), Reply::text("noted")]);
+    let task = client.spawn_with("Take notes", &["--repo", "origin.git"]);
+    client.model.until_request(2);
+
+    drop(first);
+    let _second = fleet.worker("bob", &[]);
+
+    assert_eq!(task.wait(), "noted");
+    assert_eq!(client.model.last_request().results()[1], "seed\nann\nbob\n[exit status 0]");
+    assert_eq!(git(&format!("git -C origin.git show basis-tasks/{}:notes", task.id)), "seed\nann\nbob");
+
+    git("mv origin.git away.git");
+    client.model.script([note(), Reply::text("noted again")]);
+    task.send("More");
+    task.verb("wait").fails(3).assert_has("git push failed");
+    git("mv away.git origin.git");
+    task.verb("resume").ok();
+    assert_eq!(task.wait(), "noted again");
+    assert_eq!(git(&format!("git -C origin.git show basis-tasks/{}:notes", task.id)), "seed\nann\nbob\nbob");
+
+    task.verb("merge").fails(2).assert_has("on the branch basis-tasks/");
+    task.verb("rm").ok();
+    git(&format!(
+        "cd seed && git fetch -q ../origin.git basis-tasks/{} && git merge -q --squash FETCH_HEAD",
+        task.id
+    ));
+    assert_eq!(client.read("seed/notes"), "seed\nann\nbob\nbob\n");
+    client.cli(&["spawn", "x", "--repo", "missing.git"]).fails(2).assert_has("missing.git");
+}
+
+#[test]
+fn develop_stays_with_one_host_and_is_merged_there() {
+    let fleet = Fleet::start();
+    let (client, workers) = (&fleet.client, ["ann", "bob"].map(|name| fleet.worker(name, &[])));
+    let git = |line: &str| client.command("sh").args(&["-c", line]).ok();
+    git("git init -q && git config user.name T && git config user.email t@example.com &&
+         echo Sign it > PROMPT.md && git add . && git commit -qm Seed");
+    client.model.respond(|request| match request.results_this_turn() {
+        0 => Reply::shell("echo $WORKER >> signed"),
+        _ => Reply::text("Sign it"),
+    });
+
+    let task = client.task(client.cli(&["develop", "--reviews", "0"]).ok());
+    task.wait();
+
+    let host = task.status()["fleet"]["host"].as_str().unwrap().to_owned();
+    task.verb("merge").fails(2).assert_has(&host);
+    let home = usize::from(workers[1].host() == host);
+    workers[home].machine.cli(&["merge", &task.id]).dir(&client.work).ok();
+    let signed = client.read("signed");
+    assert!(
+        signed.lines().count() > 1 && signed.lines().all(|name| name == ["ann", "bob"][home]),
+        "{signed}"
+    );
+}
