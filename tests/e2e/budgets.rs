@@ -85,3 +85,15 @@ fn a_price_that_was_added_after_spawn_serves_a_cost_budget_on_resume() {
     three_steps(&machine);
     task.verb("send").args(&["more", "--wait"]).fails(3).assert_has("cost budget is spent");
 }
+
+#[test]
+fn a_budget_runs_out_on_a_server_that_counts_no_tokens() {
+    for (flag, limit) in [("--token-budget", "1000"), ("--cost-budget", "0.01")] {
+        let machine = Machine::new();
+        machine.write_config("[prices.scripted]\ninput = 10\noutput = 20");
+        machine.model.respond(|_| Reply::shell("true").usage(0, 0));
+        let task = machine.spawn_with("work", &[flag, limit, "--step-budget", "20"]);
+
+        task.verb("wait").fails(3).assert_has(&format!("resume {} {flag}", task.id));
+    }
+}

@@ -122,3 +122,18 @@ fn a_flag_on_resume_changes_that_setting_and_refresh_env_the_environment() {
     task.verb("resume").arg("--refresh-env").env("FLAVOUR", "lime").ok();
     assert_eq!((flavour(), machine.model.last_request().model), ("lime".into(), "larger".into()));
 }
+
+#[test]
+fn a_relative_data_dir_outlives_the_folder_that_it_was_typed_in() {
+    let machine = Machine::new();
+    let folder = machine.write(machine.home.join("brief/file"), "").with_file_name("");
+    let typed_there = |args: &[&str]| machine.cli(args).dir(&folder).env("BASIS_TASKS_DATA_DIR", "../kept");
+    let id = typed_there(&["spawn", "work"]).ok();
+    typed_there(&["wait", &id]).ok();
+    let inbox = typed_there(&["inbox", &id, "--path"]).ok();
+    typed_there(&["shutdown"]).ok();
+
+    std::fs::remove_dir_all(&folder).unwrap();
+
+    assert!(std::path::Path::new(&inbox).is_dir(), "{inbox}");
+}

@@ -48,8 +48,8 @@ impl Candidate {
 
 /// Charges a reply to the budgets, and ends its request.
 pub(super) fn count_reply(state: &mut State, usage: &Usage) {
-    let spent =
-        Spent::of_reply(usage, state.model().and_then(|model| state.settings.prices.get(&model.model)));
+    let price = state.model().and_then(|model| state.settings.prices.get(&model.model));
+    let spent = Spent::of_reply(&state.charged_for(usage), price);
     state.life.spent = state.life.spent + spent;
     state.life.has_reached_server = true;
     state.thread.attempt.spent = state.thread.attempt.spent + spent;

@@ -1,7 +1,10 @@
 //! When a budget stops the work.
 
 use super::block_or_fail;
-use crate::{BlockKind, Budgets, Event, Span, Spent, Stage, State, Timestamp};
+use crate::{BlockKind, Budgets, Event, Span, Spent, Stage, State, Timestamp, Usage, size_of_all};
+
+/// Low for prose, so that an estimate errs on the side of the budget.
+const BYTES_PER_TOKEN: u64 = 3;
 
 impl State {
     /// Why the task may not go on, if any budget is spent.
@@ -14,6 +17,20 @@ impl State {
     pub fn spent_own_budget(&self, spent: Spent, now: Timestamp) -> Option<String> {
         let budgets = self.budgets();
         budgets.spent_by_replies(&spent).or_else(|| budgets.spent_by_time(spent.time_ms, now))
+    }
+
+    /// What a reply is charged. Some servers count nothing, and a budget must still run out on them.
+    pub(crate) fn charged_for(&self, usage: &Usage) -> Usage {
+        let needs_tokens =
+            |(budgets, _): (Budgets, Spent)| budgets.tokens.is_some() || budgets.cost.is_some();
+        if usage.input_tokens > 0
+            || usage.output_tokens > 0
+            || !self.budgets_with_spending().any(needs_tokens)
+        {
+            return *usage;
+        }
+        let bytes = self.briefing.system.len() + size_of_all(&self.thread.conversation);
+        Usage { input_tokens: (bytes as u64).div_ceil(BYTES_PER_TOKEN), ..*usage }
     }
 
     /// Its own budgets, and then those of its ancestors.

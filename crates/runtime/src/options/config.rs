@@ -62,6 +62,7 @@ impl Config {
         };
         let homeless = "HOME is not set, so there is no default; name a folder, or set BASIS_TASKS_DATA_DIR";
         std::path::absolute(path.ok_or_else(|| BadSetting::new("--data-dir", homeless))?)
+            .map(without_detour)
             .map_err(|error| BadSetting::new("--data-dir", error))
     }
 
@@ -206,6 +207,16 @@ fn price(json: &Json) -> Result<Price, String> {
 
 fn at_least_one(count: u32) -> Result<u32, String> {
     if count == 0 { Err("no task could work; use 1 or more".into()) } else { Ok(count) }
+}
+
+/// Resolves each `..`, so that the path outlives the folder that it was typed in.
+fn without_detour(path: PathBuf) -> PathBuf {
+    let detour = path.ancestors().find(|start| start.ends_with(".."));
+    let direct = detour.and_then(|detour| {
+        let rest = path.strip_prefix(detour).ok()?;
+        Some(detour.canonicalize().ok()?.components().chain(rest.components()).collect())
+    });
+    direct.unwrap_or(path)
 }
 
 /// Our folder in one of the user's base folders. XDG says to ignore a relative one.
