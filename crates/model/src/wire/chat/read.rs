@@ -94,9 +94,9 @@ impl Reader {
         self.say(delta["refusal"].text(), progress);
 
         // A server that sends both sends the same text twice.
-        if let Some(name) =
-            ["reasoning_content", "reasoning"].into_iter().find(|name| !delta[name].text().is_empty())
-        {
+        let said = ["reasoning_content", "reasoning"].into_iter().find(|name| !delta[name].text().is_empty());
+        // DeepSeek wants its field back even when empty, and may stand behind any gateway.
+        if let Some(name) = said.or(Some("reasoning_content").filter(|name| delta[name].is_string())) {
             self.opaque.append(name, delta[name].text());
         }
         for detail in delta["reasoning_details"].list() {

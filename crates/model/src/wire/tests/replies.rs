@@ -110,6 +110,10 @@ fn reasoning_is_kept_apart_from_the_text_in_every_form() {
     let ollama = chat([json!({"reasoning": "h"}), json!({"reasoning": "m", "content": "yes"})]);
     assert_eq!(ollama.parts, [Part::Opaque(json!({"reasoning": "hm"})), Part::text("yes")]);
 
+    let deepseek =
+        chat([json!({"reasoning_content": ""}), json!({"reasoning_content": null, "content": "yes"})]);
+    assert_eq!(deepseek.parts, [Part::Opaque(json!({"reasoning_content": ""})), Part::text("yes")]);
+
     let thinking = json!({"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]});
     let mistral = chat([json!({"content": [thinking, {"type": "text", "text": "yes"}]})]);
     assert_eq!(mistral.parts, [Part::Opaque(json!({"thinking": "hm"})), Part::text("yes")]);
