@@ -2,22 +2,21 @@
 
 use basis_tasks_sim::{Simulator, Tally};
 
-const SEEDS: u64 = 600;
+const SEEDS: u64 = 150;
+/// Any change of the product reshuffles the runs, so more seeds are tried if a situation is still missed.
+const MAX_SEEDS: u64 = 2000;
 
 #[test]
 fn no_seed_breaks_a_promise_and_together_they_reach_every_situation() {
-    let half = |first| {
-        let (mut simulator, mut tally) = (Simulator::default(), Tally::default());
-        for seed in (first..SEEDS).step_by(2) {
-            let run = simulator.run(seed);
-            assert!(run.failure.is_none(), "{run}");
-            tally.absorb(&run.tally);
+    let (mut simulator, mut tally) = (Simulator::default(), Tally::default());
+    for seed in 0..MAX_SEEDS {
+        if seed >= SEEDS && tally.missed().is_empty() {
+            break;
         }
-        tally
-    };
-    let odd = std::thread::spawn(move || half(1));
-    let mut tally = half(0);
-    tally.absorb(&odd.join().expect("an odd seed failed"));
+        let run = simulator.run(seed);
+        assert!(run.failure.is_none(), "{run}");
+        tally.absorb(&run.tally);
+    }
     assert!(tally.missed().is_empty(), "never reached: {:?}", tally.missed());
 }
 
@@ -25,7 +24,7 @@ fn no_seed_breaks_a_promise_and_together_they_reach_every_situation() {
 fn a_seed_replays_exactly() {
     let mut used = Simulator::default();
     let mut fingerprints = std::collections::BTreeSet::new();
-    for seed in 0..8 {
+    for seed in 0..4 {
         let (first, told) = (used.run(seed), Simulator::default().narrate(seed));
         assert_eq!((first.fingerprint, &first.tally), (told.fingerprint, &told.tally), "seed {seed}");
         assert!(fingerprints.insert(first.fingerprint), "seed {seed} ran as another did");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use basis_tasks_core::{Block, BlockKind, Control, Mail, Seq, Span, Step, TaskId, next};
 use basis_tasks_runtime::engine::{self, Clock};
-use basis_tasks_store::{Result, Store};
+use basis_tasks_store::{Disk, Result, Stat, Store};
 
 use super::agent;
 use crate::{
@@ -35,18 +35,25 @@ pub fn shut_down(machine: &mut Machine) {
     }
 }
 
-/// Deaths in a row, and the log's progress at the last.
-type Deaths = BTreeMap<TaskId, (u32, Seq)>;
+/// What the supervisor remembers of a task.
+#[derive(Default)]
+struct Memory {
+    /// In a row, with no progress in the log.
+    deaths: u32,
+    progress: Seq,
+    /// The log as it was when it last showed nothing to do.
+    at_rest: Option<Stat>,
+}
 
 fn supervise(process: &Process) -> Result<()> {
-    let mut deaths = Deaths::new();
+    let mut memories = BTreeMap::new();
     while !process.here()?.living[&process.pid].must_leave {
         let mut wait = RESCAN;
         for task in process.store().ids()? {
             if process.store().accept(&task)?.unsettled > 0 {
                 wait = WHILE_UNSETTLED;
             }
-            weigh(process, &task, &mut deaths)?;
+            weigh(process, &task, memories.entry(task.clone()).or_default())?;
         }
         process.block_on(process.until(Some(wait), |machine| {
             (process.take_ring(machine) || machine.living[&process.pid].must_leave).then_some(())
@@ -56,7 +63,7 @@ fn supervise(process: &Process) -> Result<()> {
     Ok(())
 }
 
-fn weigh(process: &Process, task: &TaskId, deaths: &mut Deaths) -> Result<()> {
+fn weigh(process: &Process, task: &TaskId, memory: &mut Memory) -> Result<()> {
     let store = process.store();
     let is_starting = !process.here()?.find(|role| matches!(role, Role::Agent(of) if of == task)).is_empty();
     if is_starting || store.is_locked(task)? || store.storage_block(task)?.is_some() {
@@ -65,16 +72,19 @@ fn weigh(process: &Process, task: &TaskId, deaths: &mut Deaths) -> Result<()> {
     let has_died =
         process.here()?.exits.extract_if(.., |(of, _)| of == task).last().is_some_and(|exit| exit.1);
     let has_mail = store.has_mail(task)?;
+    let log = process.stat(&store.paths(task).log).ok();
+    if !has_mail && log.is_some() && log == memory.at_rest {
+        return Ok(());
+    }
     let (state, _) = store.load(task)?;
-    if !has_mail && next(&state, process.now()) == Step::Rest {
-        deaths.remove(task);
+    if !has_mail && next(&state, Clock::now(process)) == Step::Rest {
+        *memory = Memory { at_rest: log, ..Memory::default() };
         return Ok(());
     }
     if has_died {
-        let (count, progress) = deaths.entry(task.clone()).or_default();
-        *count = if *progress == state.life.progress { *count + 1 } else { 1 };
-        *progress = state.life.progress;
-        if *count >= CRASH_LOOP && !state.is_halted() {
+        memory.deaths = if memory.progress == state.life.progress { memory.deaths + 1 } else { 1 };
+        memory.progress = state.life.progress;
+        if memory.deaths >= CRASH_LOOP && !state.is_halted() {
             store.post(task, &Mail::Control(Control::Block(Block::new(BlockKind::Crash, "crash loop"))))?;
             engine::take_mail(&store, task, process, || ())?;
         }
