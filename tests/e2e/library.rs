@@ -28,6 +28,9 @@ fn a_programs_own_tool_works_under_another_programs_supervisor() {
 fn a_handler_of_ones_own_runs_the_loop_in_memory() {
     let machine = Machine::without_provider();
 
-    assert_eq!(machine.command(example("own_handler")).ok(), "asked to run: date +%A\ndone: It is Friday.");
+    assert_eq!(
+        machine.command(example("own_handler")).ok(),
+        "asked to call: calendar {\"day\":\"today\"}\ndone: It is Friday."
+    );
     assert!(!machine.data.exists());
 }

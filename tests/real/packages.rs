@@ -53,7 +53,8 @@ fn the_tarball_and_the_deb_run_the_main_job() {
 /// have changes. The same files give the same commit, so that cargo builds them only once.
 fn repository(machine: &Machine) -> PathBuf {
     let repository = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install.git");
-    let script = "rm -rf \"$GIT_DIR\" && git init --quiet && git add --all && git commit --quiet --message All";
+    let script =
+        "rm -rf \"$GIT_DIR\" && git init --quiet && git add --all && git commit --quiet --message All";
     let mut git = machine.command("sh").args(&["-c", script]);
     for role in ["AUTHOR", "COMMITTER"] {
         for (field, value) in [("NAME", "test"), ("EMAIL", "test@localhost"), ("DATE", "2000-01-01T00:00Z")] {
@@ -72,7 +73,8 @@ fn cargo_install_from_git_runs_the_main_job() {
     let url = format!("file://{}", repository(&machine).display());
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     install.args(["install", "--locked", "--debug", "--git", &url]);
-    let installed = install.arg("--root").arg(&machine.work).arg("--target-dir").arg(target).output().unwrap();
+    let installed =
+        install.arg("--root").arg(&machine.work).arg("--target-dir").arg(target).output().unwrap();
     assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
 
     let program = machine.work.join("bin/basis-tasks");

@@ -261,5 +261,5 @@ fn step_of(entry: PlanEntry) -> PlanStep {
         PlanEntryStatus::Completed => StepStatus::Done,
         _ => StepStatus::Pending,
     };
-    PlanStep { title: entry.content, status }
+    PlanStep::new(entry.content, status)
 }

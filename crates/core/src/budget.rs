@@ -6,6 +6,7 @@ use crate::{Span, Timestamp, Usage, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Budgets {
     #[serde(skip_serializing_if = "is_default")]
     pub steps: Option<u64>,
@@ -55,6 +56,7 @@ impl Price {
 /// Running totals.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Spent {
     /// Model replies.
     pub steps: u64,
@@ -71,6 +73,7 @@ pub struct Spent {
 }
 
 impl Spent {
+    #[doc(hidden)]
     pub fn of_reply(usage: &Usage, price: Option<&Price>) -> Self {
         let cost = usage.cost.or_else(|| Some(price?.of(usage)));
         Self {
@@ -109,6 +112,7 @@ impl std::ops::Add for Spent {
 
 impl Budgets {
     /// Why no model may be asked, if a budget that replies draw on is spent.
+    #[doc(hidden)]
     pub fn spent_by_replies(&self, spent: &Spent) -> Option<String> {
         let cost = spent.cost.unwrap_or(0.0);
         if let Some(limit) = self.steps.filter(|limit| spent.steps >= *limit) {
@@ -125,6 +129,7 @@ impl Budgets {
     }
 
     /// Why no work may go on, if the working time or the deadline has passed.
+    #[doc(hidden)]
     pub fn spent_by_time(&self, worked: Span, now: Timestamp) -> Option<String> {
         if let Some(limit) = self.time_ms.filter(|limit| worked >= *limit) {
             return Some(format!("the time budget is spent: {worked} of {limit} (--time-budget)"));

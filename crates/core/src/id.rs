@@ -46,6 +46,7 @@ impl TaskId {
     const LENGTH: usize = 12;
 
     /// The same seed gives the same id, which makes a keyed spawn safe to repeat.
+    #[doc(hidden)]
     pub fn from_seed(seed: impl AsRef<[u8]>) -> Self {
         Self(Digest::of(seed).as_str()[..Self::LENGTH].to_owned())
     }
@@ -88,6 +89,7 @@ impl MessageId {
     }
 
     /// An id chosen by a sender, with `send --id` or in an envelope.
+    #[doc(hidden)]
     pub fn from_key(key: &str) -> Result<Self, BadId> {
         let fits = key.len() <= 128
             && key.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -98,11 +100,13 @@ impl MessageId {
     }
 
     /// The id that a dropped file asks for: its name without the extension.
+    #[doc(hidden)]
     pub fn from_stem(stem: &str) -> Self {
         stem[..stem.floor_char_boundary(Self::MAX_STEM_BYTES)].to_owned().into()
     }
 
     /// `id-2`, `id-3`, … for an id that is taken.
+    #[doc(hidden)]
     pub fn numbered(&self, number: u64) -> Self {
         Self(format!("{}-{number}", self.0))
     }

@@ -217,6 +217,7 @@ pub struct RunReport {
 }
 
 impl TaskReport {
+    #[doc(hidden)]
     pub fn of(state: &State, has_agent: bool, now: Timestamp) -> Self {
         let State { task, settings, life, thread, .. } = state;
         let standing = state.standing(has_agent, now);
@@ -281,6 +282,7 @@ impl TaskReport {
     }
 
     /// For a task whose log cannot be read.
+    #[doc(hidden)]
     pub fn damaged(id: TaskId, cause: String, time: Timestamp) -> Self {
         let blank = State::new(crate::Created::new(id, "", Default::default(), Default::default()), time);
         Self { state: TaskState::Damaged, reason: Some(cause), ..Self::of(&blank, false, time) }
@@ -310,6 +312,7 @@ impl Pending {
 }
 
 impl Progress {
+    #[doc(hidden)]
     pub fn of(plan: &[PlanStep]) -> Option<Self> {
         let with = |status| plan.iter().filter(move |step| step.status == status);
         let done_steps = with(StepStatus::Done).count();

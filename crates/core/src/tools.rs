@@ -70,13 +70,22 @@ fn object(properties: Value, required: &[&str]) -> Value {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct PlanStep {
     pub title: String,
     pub status: StepStatus,
 }
 
+impl PlanStep {
+    #[doc(hidden)]
+    pub fn new(title: String, status: StepStatus) -> Self {
+        Self { title, status }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum StepStatus {
     Pending,
     #[serde(alias = "in_progress")]

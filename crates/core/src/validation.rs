@@ -8,6 +8,7 @@ use crate::clip;
 /// What was validated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Subject {
     Answer,
     Call,
@@ -29,11 +30,13 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    #[doc(hidden)]
     pub fn from_issues(issues: Vec<String>) -> Self {
         Self { passed: issues.is_empty(), issues, suggestions: Vec::new(), confidence: 1.0 }
     }
 
     /// The last verdict in a reviewer's text, which may wrap it in prose or a code fence.
+    #[doc(hidden)]
     pub fn from_review(text: &str) -> Self {
         match last_verdict(text).and_then(|object| Self::deserialize(object).ok()) {
             Some(verdict) if (0.0..=1.0).contains(&verdict.confidence) => verdict,

@@ -63,6 +63,7 @@ impl Error {
     }
 }
 
+#[doc(hidden)]
 impl From<basis_tasks_store::Error> for Error {
     fn from(error: basis_tasks_store::Error) -> Self {
         use basis_tasks_store::Error::*;
@@ -81,12 +82,14 @@ impl From<basis_tasks_store::Error> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<BadSetting> for Error {
     fn from(error: BadSetting) -> Self {
         Self::refused(error)
     }
 }
 
+#[doc(hidden)]
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         Self::refused(refusal)

@@ -1,7 +1,7 @@
 //! Runs AI agent tasks in the background, and loses none of their work.
 //!
-//! [`Tasks`] is the API that the `basis-tasks` command uses. [`engine`] is the agent's loop, for those
-//! who bring a handler of their own.
+//! [`Tasks`] is the API that the `basis-tasks` command uses. [`in_memory`] is the agent's loop, for
+//! those who bring a handler of their own.
 //!
 //! ```no_run
 //! use std::process::ExitCode;
@@ -22,12 +22,14 @@
 mod agent;
 mod diagnostics;
 mod doctor;
+#[doc(hidden)]
 pub mod engine;
 mod error;
 mod family;
 mod follow;
 mod happening;
 mod history;
+pub mod in_memory;
 mod layout;
 mod live;
 mod mcp;
@@ -44,19 +46,22 @@ mod tasks;
 mod workflow;
 
 pub use basis_tasks_core::{
-    BlockKind, CallId, MessageId, Outcome, Pending, PlanStep, Progress, Remedy, Span, Spent, StepStatus,
-    Subject, TaskId, TaskReport, TaskState, Timestamp, Usage, Verdict,
+    BadId, BadSpan, BlockKind, Budgets, CallId, Checkpoint, CheckpointPhase, Deadline, Level, MessageId,
+    Moment, MomentKind, OnCrash, Origin, Outcome, Pending, PlanStep, Progress, Remedy, RunReport,
+    SandboxMode, Seq, SnapshotId, Span, Spent, StepStatus, Subject, TaskId, TaskReport, TaskState, Timestamp,
+    Update, Verdict,
     recovery::{Action, CallRecovery, Decision, Recovered, Recovery},
     workflow::{Count, StepName, StepReport, StepState, WorkflowReport},
 };
-pub use basis_tasks_core::{Checkpoint, CheckpointPhase, Moment, MomentKind, Origin, Seq, Update};
 pub use doctor::{Finding, Health};
 pub use error::{Error, ErrorKind, Result};
 pub use happening::{Call, Happening, What};
 pub use history::{Diff, FileChange, Merged, Rewound, Transcript};
 pub use live::{Feed, News};
 pub use mend::{LogProblem, Repaired, Verified};
-pub use options::{BadSetting, Config, Env, Options};
+#[doc(hidden)]
+pub use options::{BadSetting, Config};
+pub use options::{Env, Options};
 pub use own_tools::{Tool, serve_roles_with};
 pub use roles::serve_roles;
 pub use tasks::{

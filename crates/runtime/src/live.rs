@@ -30,6 +30,7 @@ pub enum News {
     /// More of the running command's output. Once there has been any, the rest comes before its end is told.
     Output(String),
     /// Output came faster than it is worth showing.
+    #[non_exhaustive]
     OutputSkipped {
         bytes: u64,
     },

@@ -146,11 +146,11 @@ fn budgets(chance: &mut Chance) -> Budgets {
     // Spawning sets the time of a deadline.
     let deadline =
         |millis| Deadline { at: Timestamp::from_unix_millis(0), after_ms: Span::from_millis(millis) };
-    Budgets {
-        steps: sometimes(1..=6),
-        tokens: sometimes(20..=600),
-        cost: sometimes(1..=50).map(|cents| cents as f64 / 100.0),
-        time_ms: sometimes(100..=8000).map(Span::from_millis),
-        deadline: sometimes(500..=20_000).map(deadline),
-    }
+    let mut budgets = Budgets::default();
+    budgets.steps = sometimes(1..=6);
+    budgets.tokens = sometimes(20..=600);
+    budgets.cost = sometimes(1..=50).map(|cents| cents as f64 / 100.0);
+    budgets.time_ms = sometimes(100..=8000).map(Span::from_millis);
+    budgets.deadline = sometimes(500..=20_000).map(deadline);
+    budgets
 }

@@ -12,7 +12,7 @@ pub fn step_lines(workflow: &WorkflowReport, room: usize) -> Vec<(Tone, String)>
         StepState::Failed | StepState::Held | StepState::Running => 0,
         StepState::Ready => 1,
         StepState::Waiting => 2,
-        StepState::Done | StepState::Skipped => 3,
+        _ => 3,
     };
     let mut shown: Vec<_> = (0..all.len()).collect();
     shown.sort_by_cached_key(|at| urgency(&all[*at]));
@@ -43,12 +43,12 @@ pub fn rounds(workflow: &WorkflowReport) -> String {
 
 fn look(state: StepState) -> (Tone, char) {
     match state {
-        StepState::Waiting | StepState::Ready => (Tone::Faint, '·'),
         StepState::Running => (Tone::Busy, '▸'),
         StepState::Held => (Tone::Warning, '?'),
         StepState::Done => (Tone::Good, '✓'),
         StepState::Failed => (Tone::Bad, '✗'),
         StepState::Skipped => (Tone::Faint, '-'),
+        _ => (Tone::Faint, '·'),
     }
 }
 

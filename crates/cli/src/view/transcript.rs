@@ -45,7 +45,7 @@ impl Transcript {
                 self.has_streamed_output = true;
                 calls::output(&mut self.page, text);
             }
-            News::OutputSkipped { bytes } => {
+            News::OutputSkipped { bytes, .. } => {
                 self.page.item((Tone::Faint, GUTTER), Tone::Faint, &format!("[… {bytes} bytes left out …]"));
             }
             _ => {}
@@ -59,9 +59,11 @@ impl Transcript {
 
     fn tell(&mut self, what: &What) {
         match what {
-            What::AgentCrashed { pid } => self.note(Tone::Warning, &format!("The agent (pid {pid}) died.")),
-            What::Recovered { recovery, after_crash } => self.recover(recovery, *after_crash),
-            What::Queued { message, text } => {
+            What::AgentCrashed { pid, .. } => {
+                self.note(Tone::Warning, &format!("The agent (pid {pid}) died."))
+            }
+            What::Recovered { recovery, after_crash, .. } => self.recover(recovery, *after_crash),
+            What::Queued { message, text, .. } => {
                 self.note(Tone::Faint, &format!("Queued {message}: {}", one_line(text, 60)));
             }
             What::Message { text, steered, .. } => {
@@ -70,23 +72,23 @@ impl Transcript {
                 self.page.gap();
                 (self.message, self.has_shown_answer) = (Some(text.clone()), false);
             }
-            What::Ended { message, outcome } => self.end(message, outcome),
+            What::Ended { message, outcome, .. } => self.end(message, outcome),
 
             What::Reply { text, .. } => self.reply(text),
-            What::Retry { delay_ms, cause } => {
+            What::Retry { delay_ms, cause, .. } => {
                 self.note(Tone::Warning, &format!("Asking again in {delay_ms}: {cause}"));
             }
-            What::ModelSwitched { model, cause } => {
+            What::ModelSwitched { model, cause, .. } => {
                 self.note(Tone::Warning, &format!("Switched to {model}: {cause}"))
             }
             What::Compacted { .. } => self.note(Tone::Faint, "The conversation was summarised to make room."),
 
-            What::CallStarted { call } => {
+            What::CallStarted { call, .. } => {
                 self.has_streamed_output = false;
                 self.head(call);
             }
             What::Call { call, success: true, .. } if call.tool == "plan" => {}
-            What::Call { call, success, duration_ms, output, ending } => {
+            What::Call { call, success, duration_ms, output, ending, .. } => {
                 self.head(call);
                 match ending {
                     Some(ending) => self.end_command(*success, output, ending, *duration_ms),
@@ -94,36 +96,36 @@ impl Transcript {
                 }
                 self.has_shown_answer = ending.is_some();
             }
-            What::Plan { steps } => self.plan(steps),
+            What::Plan { steps, .. } => self.plan(steps),
 
-            What::Child { task } => self.note(Tone::Faint, &format!("Started the child task {task}.")),
-            What::StepStarted { step, task } => {
+            What::Child { task, .. } => self.note(Tone::Faint, &format!("Started the child task {task}.")),
+            What::StepStarted { step, task, .. } => {
                 self.page.item((Tone::Busy, "▸ "), Tone::Plain, &format!("{step} (task {task})"))
             }
-            What::Step { step, success, output } => calls::step(&mut self.page, step, *success, output),
+            What::Step { step, success, output, .. } => calls::step(&mut self.page, step, *success, output),
 
-            What::CheckStarted { command } => {
+            What::CheckStarted { command, .. } => {
                 (self.has_streamed_output, self.has_run_check) = (false, true);
                 self.page.item((Tone::Busy, "check $ "), Tone::Strong, command);
             }
             What::Check { success, duration_ms, output, ending, .. } => {
                 self.end_command(*success, output, ending.as_deref().unwrap_or("ended"), *duration_ms);
             }
-            What::Validated { subject, verdict } => self.verdict(*subject, verdict),
-            What::Remedied { remedy: Remedy::Alternative } => {
+            What::Validated { subject, verdict, .. } => self.verdict(*subject, verdict),
+            What::Remedied { remedy: Remedy::Alternative, .. } => {
                 self.note(Tone::Faint, "The failure goes to the next model, if there is one.");
             }
             What::Remedied { .. } => self.note(Tone::Faint, "The model is shown the failure."),
 
-            What::Paused { now: false } => self.note(Tone::Warning, "Paused."),
-            What::Paused { now: true } => {
+            What::Paused { now: false, .. } => self.note(Tone::Warning, "Paused."),
+            What::Paused { now: true, .. } => {
                 self.note(Tone::Warning, "Paused, without waiting for any command.")
             }
             What::Resumed => self.note(Tone::Faint, "Resumed."),
             What::Blocked { reason, pending, .. } => self.block(reason, pending.as_deref()),
-            What::Approved { call } => self.note(Tone::Faint, &format!("Approved {call}.")),
+            What::Approved { call, .. } => self.note(Tone::Faint, &format!("Approved {call}.")),
             What::Cancelled => self.note(Tone::Bad, "Cancelled."),
-            What::Note { text } => self.note(Tone::Faint, text),
+            What::Note { text, .. } => self.note(Tone::Faint, text),
             _ => {}
         }
     }
@@ -203,7 +205,7 @@ impl Transcript {
             let (tone, mark) = match step.status {
                 StepStatus::Done => (Tone::Good, "[x] "),
                 StepStatus::Active => (Tone::Busy, "[>] "),
-                StepStatus::Pending => (Tone::Faint, "[ ] "),
+                _ => (Tone::Faint, "[ ] "),
             };
             self.page.item((tone, mark), Tone::Faint, &step.title);
         }
@@ -217,9 +219,9 @@ impl Transcript {
                 return self.note(Tone::Faint, "The answer passed validation.");
             }
             _ if verdict.passed => return,
-            Subject::Answer => "The answer did not pass validation.",
             Subject::Call => "The check after this call failed.",
             Subject::StuckLoop => "The model is stuck in a loop.",
+            _ => "The answer did not pass validation.",
         };
         let issues =
             verdict.issues.iter().map(|issue| one_line(issue.lines().next().unwrap_or_default(), 300));

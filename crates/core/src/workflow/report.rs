@@ -55,6 +55,7 @@ impl fmt::Display for Count {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum StepState {
     Waiting,
     Ready,

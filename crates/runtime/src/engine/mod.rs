@@ -1,11 +1,10 @@
 //! The agent's loop: state, effect, handler, event, state.
 //!
 //! It reaches the outside only through a [`Journal`], a [`Handler`] and a [`World`], so tests and the
-//! simulator run it unchanged.
+//! simulator run it unchanged. It is no stable API.
 
 mod clerk;
 mod desk;
-mod in_memory;
 #[cfg(test)]
 mod tests;
 mod trail;
@@ -20,7 +19,6 @@ use basis_tasks_store::{Error, Journal, Result};
 pub use clerk::take_mail;
 pub(crate) use desk::Desk;
 use futures_util::FutureExt;
-pub use in_memory::InMemory;
 use tokio::sync::mpsc;
 use trail::Trail;
 pub use world::{Clock, SystemClock, SystemWorld, Wake, World};
@@ -74,13 +72,6 @@ pub enum Ending {
 pub struct Finish {
     pub ending: Ending,
     pub state: State,
-}
-
-impl Finish {
-    /// The state as `status` would show it.
-    pub fn report(&self) -> basis_tasks_core::TaskReport {
-        basis_tasks_core::TaskReport::of(&self.state, false, self.state.time)
-    }
 }
 
 /// Recovers the task and works until nothing is left. Fails only if the log cannot be loaded.

@@ -98,7 +98,8 @@ fn a_panic_blocks_the_task_with_its_cause_and_the_last_200_steps() {
 #[test]
 fn a_clock_that_jumps_spends_no_time_budget() {
     let bench = Bench { is_performing: true.into(), ..Bench::default() };
-    let budgets = Budgets { time_ms: Some(Span::from_secs(60)), ..Budgets::default() };
+    let mut budgets = Budgets::default();
+    budgets.time_ms = Some(Span::from_secs(60));
 
     let finish = run_with(&bench, Settings { budgets, ..Settings::default() }, |_| {
         bench.steady.set(bench.steady.get() + Span::from_secs(5));

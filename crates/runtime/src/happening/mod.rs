@@ -30,18 +30,22 @@ pub struct Happening {
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum What {
+    #[non_exhaustive]
     Created {
         title: String,
         model: Option<String>,
         workdir: PathBuf,
     },
+    #[non_exhaustive]
     AgentStarted {
         pid: u32,
     },
     /// An agent died at work.
+    #[non_exhaustive]
     AgentCrashed {
         pid: u32,
     },
+    #[non_exhaustive]
     Recovered {
         #[serde(flatten)]
         recovery: Recovery,
@@ -50,11 +54,13 @@ pub enum What {
     },
 
     /// A message was accepted, and has to wait for its turn.
+    #[non_exhaustive]
     Queued {
         message: MessageId,
         text: Arc<str>,
     },
     /// The prompt or a message entered the conversation.
+    #[non_exhaustive]
     Message {
         message: MessageId,
         text: Arc<str>,
@@ -62,33 +68,41 @@ pub enum What {
         steered: bool,
     },
     /// A message got its outcome.
+    #[non_exhaustive]
     Ended {
         message: MessageId,
         outcome: Outcome,
     },
 
     /// A whole reply of the model. Its text is empty if it only makes calls.
+    #[non_exhaustive]
     Reply {
         text: String,
+        #[doc(hidden)]
         usage: Usage,
     },
+    #[non_exhaustive]
     Retry {
         delay_ms: Span,
         cause: String,
     },
+    #[non_exhaustive]
     ModelSwitched {
         model: String,
         cause: String,
     },
+    #[non_exhaustive]
     Compacted {
         summary: String,
     },
 
     /// A call that may take a while began. Quick ones are told only by their end.
+    #[non_exhaustive]
     CallStarted {
         call: Call,
     },
     /// A call ended, or was refused.
+    #[non_exhaustive]
     Call {
         #[serde(flatten)]
         call: Call,
@@ -98,28 +112,34 @@ pub enum What {
         /// How a command ended, such as `exit status 1`.
         ending: Option<String>,
     },
+    #[non_exhaustive]
     Plan {
         steps: Vec<PlanStep>,
     },
 
     /// A child task was started.
+    #[non_exhaustive]
     Child {
         task: TaskId,
     },
     /// A workflow's step began, as this task.
+    #[non_exhaustive]
     StepStarted {
         step: String,
         task: TaskId,
     },
+    #[non_exhaustive]
     Step {
         step: String,
         success: bool,
         output: String,
     },
 
+    #[non_exhaustive]
     CheckStarted {
         command: String,
     },
+    #[non_exhaustive]
     Check {
         command: String,
         success: bool,
@@ -127,31 +147,37 @@ pub enum What {
         output: String,
         ending: Option<String>,
     },
+    #[non_exhaustive]
     Validated {
         subject: Subject,
         #[serde(flatten)]
         verdict: Verdict,
     },
+    #[non_exhaustive]
     Remedied {
         remedy: Remedy,
     },
 
+    #[non_exhaustive]
     Paused {
         now: bool,
     },
     Resumed,
+    #[non_exhaustive]
     Blocked {
         on: BlockKind,
         reason: String,
         /// The call that waits for an approval or an answer.
         pending: Option<Box<Pending>>,
     },
+    #[non_exhaustive]
     Approved {
         call: CallId,
     },
     Cancelled,
 
     /// Anything else worth a line, as a sentence.
+    #[non_exhaustive]
     Note {
         text: String,
     },

@@ -25,7 +25,8 @@ use crate::{
 pub struct Transcript {
     pub task: TaskReport,
     pub values: BTreeMap<String, Value>,
-    /// What a model would be sent next.
+    /// What a model would be sent next, in the form of the log.
+    #[doc(hidden)]
     pub conversation: Vec<Arc<Entry>>,
     /// What happened, oldest first, with what rewinds have undone.
     pub timeline: Vec<Moment>,

@@ -92,11 +92,11 @@ fn raised(budgets: &Budgets, factor: u64, now: Timestamp) -> Budgets {
     let longer = |span: Span| Span::from_millis(span.millis().saturating_mul(factor));
     let mut deadline = budgets.deadline;
     deadline.iter_mut().for_each(|deadline| deadline.at = now + longer(deadline.after_ms));
-    Budgets {
-        steps: budgets.steps.map(|steps| steps.saturating_mul(factor)),
-        tokens: budgets.tokens.map(|tokens| tokens.saturating_mul(factor)),
-        cost: budgets.cost.map(|cost| cost * factor as f64),
-        time_ms: budgets.time_ms.map(longer),
-        deadline,
-    }
+    let mut raised = Budgets::default();
+    raised.steps = budgets.steps.map(|steps| steps.saturating_mul(factor));
+    raised.tokens = budgets.tokens.map(|tokens| tokens.saturating_mul(factor));
+    raised.cost = budgets.cost.map(|cost| cost * factor as f64);
+    raised.time_ms = budgets.time_ms.map(longer);
+    raised.deadline = deadline;
+    raised
 }

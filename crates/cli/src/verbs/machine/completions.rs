@@ -69,11 +69,11 @@ fn script(shell: Shell) -> String {
             let names = format!(
                 "_basis_tasks_names() {{ compadd -- ${{(f)\"$({LIST})\"}} }}\n\nautoload -U is-at-least"
             );
-            generate(clap_complete::Shell::Zsh, "basis-tasks").lines().map(with_tasks).collect::<String>().replacen(
-                "autoload -U is-at-least",
-                &names,
-                1,
-            )
+            generate(clap_complete::Shell::Zsh, "basis-tasks")
+                .lines()
+                .map(with_tasks)
+                .collect::<String>()
+                .replacen("autoload -U is-at-least", &names, 1)
         }
         Shell::Fish => {
             let seen = format!("__fish_seen_subcommand_from {}", verbs.join(" "));
