@@ -41,6 +41,16 @@ fn doctor_names_each_fault_with_its_remedy() {
     assert!(machine.cli(&["doctor"]).exits(1).stdout.contains("config.toml, line 1"));
 }
 
+#[test]
+fn doctor_wants_no_model_of_someone_with_an_outside_agent() {
+    let machine = Machine::without_provider();
+    machine.write_config("[agents.mine]\ncommand = 'true'\n[agents.gone]\ncommand = '/no/agent'");
+
+    machine.cli(&["doctor"]).exits(1).stdout.assert_has("doctor --agent");
+    machine.cli(&["doctor", "--agent", "mine"]).ok().assert_has("is installed");
+    machine.cli(&["doctor", "--agent", "gone"]).exits(1).stdout.assert_has("/no/agent");
+}
+
 /// A machine whose `systemctl` only notes its arguments, and exits with `code`.
 fn machine_with_systemctl(code: u8) -> Machine {
     let mut machine = Machine::new();

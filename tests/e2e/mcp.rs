@@ -157,9 +157,19 @@ fn a_config_file_is_read_however_it_was_saved_and_its_faults_are_named() {
 
 /// One session of a client that calls one tool and leaves.
 fn call_ours(machine: &Machine, tool: &str, arguments: Value) -> Value {
+    call_ours_with(machine, "", tool, arguments)
+}
+
+fn call_ours_with(machine: &Machine, flags: &str, tool: &str, arguments: Value) -> Value {
     let client = Puppet::new(machine.home.join(format!("client-{}", fastrand::u64(..))));
-    let wiring = r#"mkfifo "$1.wire"; "$0" mcp < "$1.wire" | "$1" > "$1.wire""#;
-    let running = machine.command("sh").args(&["-c", wiring]).arg(&machine.program).arg(&client.path).start();
+    let wiring = r#"mkfifo "$1.wire"; "$0" mcp $2 < "$1.wire" | "$1" > "$1.wire""#;
+    let running = machine
+        .command("sh")
+        .args(&["-c", wiring])
+        .arg(&machine.program)
+        .arg(&client.path)
+        .arg(flags)
+        .start();
     let mut client = client.accept();
     let us = json!({"name": "test", "version": "1"});
     let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": us});
@@ -207,4 +217,31 @@ fn a_client_s_mistakes_are_errors_that_it_can_read() {
     ] {
         call_ours(&machine, tool, arguments).as_str().unwrap().assert_has(cause);
     }
+}
+
+#[test]
+fn a_client_cannot_loosen_the_server_s_settings() {
+    let machine = Machine::new();
+    machine.write("inner/.keep", "");
+    let spawn =
+        |arguments| call_ours_with(&machine, "--agent builtin --sandbox workspace", "spawn", arguments);
+
+    spawn(json!({"prompt": "true", "agent": "shell"})).as_str().unwrap().assert_has("only builtin");
+    spawn(json!({"prompt": "hi", "workdir": "inner/../.."})).as_str().unwrap().assert_has("sandboxed");
+    assert_eq!(spawn(json!({"prompt": "hi", "workdir": "inner"}))["is_new"], true);
+}
+
+#[test]
+fn a_result_that_was_cut_inside_an_emoji_reaches_the_model() {
+    let machine = Machine::new();
+    let puppet = server(&machine, json!({}));
+    machine.model.script([Reply::call("mcp__db__look", json!({})), Reply::text("Seen")]);
+    let (task, mut server) = spawn(&machine, &puppet, &[]);
+
+    let id = server.receive()["id"].take();
+    let result = r#"{"content": [{"type": "text", "text": "cut \ud83d"}]}"#;
+    server.write(format!(r#"{{"jsonrpc": "2.0", "id": {id}, "result": {result}}}"#));
+
+    assert_eq!(task.wait(), "Seen");
+    assert_eq!(machine.model.last_request().results(), ["cut \u{FFFD}"]);
 }

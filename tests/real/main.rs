@@ -6,6 +6,7 @@ mod mcp;
 mod offline;
 mod outside_agents;
 mod packages;
+mod shells;
 mod vendor_sdks;
 
 use std::path::PathBuf;

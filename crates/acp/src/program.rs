@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use agent_client_protocol::{Client, ConnectTo, Lines};
-use basis_tasks_core::{Errand, MAX_KEPT_BYTES};
+use basis_tasks_core::{Errand, MAX_KEPT_BYTES, mend_json_line};
 use futures_util::{sink, stream};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
@@ -81,7 +81,7 @@ async fn next_message((mut stdout, last_words): Output) -> io::Result<Option<(St
             0 => return Ok(None),
             MAX_LINE_BYTES => return Err(io::Error::other("a message is longer than 64 MiB")),
             _ if line.trim_ascii_start().starts_with(b"{") => {
-                return Ok(Some((String::from_utf8_lossy(line.trim_ascii()).into(), (stdout, last_words))));
+                return Ok(Some((mend_json_line(&line), (stdout, last_words))));
             }
             // Banners and stray logging are common, and no reason to give up.
             _ => last_words.add(&line),

@@ -43,7 +43,7 @@ pub(crate) enum Endpoint {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
-    #[error(r#"{0}; expected {{"mcpServers": {{"NAME": {{"command": …}}}}}}"#)]
+    #[error(r#"{0}; expected plain JSON, without comments: {{"mcpServers": {{"NAME": {{"command": …}}}}}}"#)]
     Json(#[from] serde_json::Error),
     #[error("it needs either a `command` or a `url`")]
     NoEndpoint,

@@ -5,8 +5,9 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use basis_tasks_core::{MAX_KEPT_BYTES, mend_json_line};
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
@@ -15,6 +16,7 @@ use crate::config::Env;
 /// Leads the server's process group, and ends it once the pipe from us closes. Unlike a
 /// parent-death signal this is portable, and reaches a server that `npx` or a script started.
 const WATCHDOG: &str = "trap '' TERM; read -r _; kill -TERM 0; sleep 1; kill -KILL 0";
+const MAX_LINE_BYTES: u64 = 4 * MAX_KEPT_BYTES as u64;
 const LAST_WORDS_BYTES: usize = 1024;
 const LEAVING: Duration = Duration::from_millis(500);
 
@@ -25,7 +27,7 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub fn start(mut server: Command, env: &Env) -> io::Result<(Self, (ChildStdout, ChildStdin))> {
+    pub fn start(mut server: Command, env: &Env) -> io::Result<(Self, (DuplexStream, ChildStdin))> {
         let mut watchdog = Command::new("/bin/sh");
         watchdog.args(["-c", WATCHDOG]).env_clear().envs(env).process_group(0).kill_on_drop(true);
         let watchdog = watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
@@ -39,7 +41,9 @@ impl Process {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         tokio::spawn(keep_the_end(stderr, process.stderr.clone()));
-        Ok((process, (stdout, stdin)))
+        let (mended, messages) = duplex(64 << 10);
+        tokio::spawn(mend_lines(stdout, mended));
+        Ok((process, (messages, stdin)))
     }
 
     /// A child of the server may hold its pipes open, so their end is no sign of its own.
@@ -79,6 +83,18 @@ impl Drop for Process {
 
 fn group_of(leader: &Child) -> Option<Pid> {
     Pid::from_raw(leader.id()?.try_into().ok()?)
+}
+
+/// A line without end closes the connection.
+async fn mend_lines(stdout: ChildStdout, mut mended: DuplexStream) -> io::Result<()> {
+    let mut stdout = BufReader::new(stdout);
+    loop {
+        let mut line = Vec::new();
+        match (&mut stdout).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? as u64 {
+            0 | MAX_LINE_BYTES => return Ok(()),
+            _ => mended.write_all((mend_json_line(&line) + "\n").as_bytes()).await?,
+        }
+    }
 }
 
 async fn keep_the_end(mut stderr: ChildStderr, kept: Arc<Mutex<Vec<u8>>>) {

@@ -62,6 +62,21 @@ fn each_message_goes_into_the_same_conversation() {
 }
 
 #[test]
+fn text_that_was_cut_inside_an_emoji_is_kept() {
+    let (machine, puppet) = machine();
+    let (task, mut agent) = prompted(&machine, &puppet, &[]);
+    let update =
+        json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "cut HALF"}});
+    let params = json!({"sessionId": "talk", "update": update});
+    let message = json!({"jsonrpc": "2.0", "method": "session/update", "params": params});
+
+    agent.write(message.to_string().replace("HALF", r"\ud83d"));
+    agent.answer(" short");
+
+    assert_eq!(task.wait(), "cut \u{FFFD} short");
+}
+
+#[test]
 fn an_agent_that_keeps_no_conversation_is_retold_it() {
     let (machine, puppet) = machine();
     let (task, agent) = prompted(&machine, &puppet, &[]);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use basis_tasks_core::{Entry, FaultClass, ModelRequest, Span};
+use basis_tasks_core::{Agent, Entry, FaultClass, ModelRequest, Span};
 use basis_tasks_model::{Client, Keys};
 
 use super::{Checked, failure, warning};
@@ -16,9 +16,17 @@ const PATIENCE: Span = Span::from_secs(30);
 
 pub(super) fn check(options: &Options, env: &Env) -> Checked {
     let resolved = options::resolve(options, ".".as_ref(), env, None, SystemClock.now());
-    let settings =
-        resolved.map_err(|error| failure(error, "until then only --agent shell can run"))?.settings;
-    let Some(model) = settings.models.first().cloned() else { return Ok("this agent needs none".to_owned()) };
+    let mend = match options.agent {
+        Some(_) => "then run `basis-tasks doctor` again",
+        None => "if you use an outside agent instead, run `basis-tasks doctor --agent NAME`",
+    };
+    let settings = resolved.map_err(|error| failure(error, mend))?.settings;
+    let Some(model) = settings.models.first().cloned() else {
+        return Ok(match settings.agent {
+            Agent::Outside(_) => "the agent is installed; its own login and model were not tried".to_owned(),
+            _ => "this agent needs none".to_owned(),
+        });
+    };
     let named = format!("{} at {}", model.model, model.base_url);
     let request = ModelRequest {
         model,

@@ -1,13 +1,21 @@
 //! Serves spawn, send, status, wait and list as tools. Approving and resuming stay with people.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use basis_tasks_core::{MessageId, Outcome, ToolSpec};
 use basis_tasks_mcp::{Offer, serve};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{Error, Filter, Message, Options, Replied, Result, Spawn, TaskState, Tasks};
+use crate::{
+    Error, Filter, Message, Options, Replied, Result, SandboxMode, Spawn, TaskState, Tasks,
+    engine::{Clock, SystemClock},
+    options::resolve,
+};
 
 const INSTRUCTIONS: &str = "Hand long work to a background task, which outlives this conversation and \
                             survives crashes. Call spawn, then wait or status. A paused or blocked task \
@@ -31,51 +39,43 @@ impl Tasks {
         let service = Arc::new(Service { tasks: self.clone(), options });
         let text = |about: &str| json!({"type": "string", "description": about});
         let task = text("A task's id, the start of one, or its name");
+        let spawn = json!({
+            "prompt": text("The whole job. The task sees nothing of this conversation"),
+            "name": text("A name to find it by"),
+            "key": text("The same key gives the same task, which makes a retry safe"),
+            "workdir": text("Its working directory. Default: this server's"),
+            "agent": text("builtin, shell (the prompt is a command), or an outside agent such as claude"),
+        });
+        let spawn = spec("spawn", "Start a background task, and get its id at once.", spawn, &["prompt"]);
+        let send = json!({
+            "task": task,
+            "text": text("The message"),
+            "id": text("The same id is queued once, which makes a retry safe"),
+            "steer": {"type": "boolean", "description": "Deliver it into the running turn"},
+        });
+        let about = "Queue a message for a task, and get the message's id. It wakes a task that is done.";
+        let send = spec("send", about, send, &["task", "text"]);
+        let status =
+            spec("status", "A task's state, progress and last answer.", json!({"task": task}), &["task"]);
+        let wait = json!({
+            "task": task,
+            "message": text("Wait only for the answer to this message id"),
+            "timeout_seconds": {"type": "number", "description": "Default 50, at most 3600"},
+        });
+        let about = "Wait until a task has nothing left to do or needs a person, and get its status and answer. \
+                     With timed_out it goes on: call again.";
+        let wait = spec("wait", about, wait, &["task"]);
+        let list = json!({
+            "search": text("Only tasks whose name, messages or answer hold this text"),
+            "limit": {"type": "integer", "description": "Default 50"},
+        });
+        let list = spec("list", "The tasks in brief, newest first.", list, &[]);
         let tools = vec![
-            service.offer(Service::spawn, Access::Writes, spec("spawn", 
-                "Start a background task, and get its id at once.",
-                json!({
-                    "prompt": text("The whole job. The task sees nothing of this conversation"),
-                    "name": text("A name to find it by"),
-                    "key": text("The same key gives the same task, which makes a retry safe"),
-                    "workdir": text("Its working directory. Default: this server's"),
-                    "agent": text("builtin, shell (the prompt is a command), or an outside agent such as claude"),
-                }),
-                &["prompt"],
-)),
-            service.offer(Service::send, Access::Writes, spec("send", 
-                "Queue a message for a task, and get the message's id. It wakes a task that is done.",
-                json!({
-                    "task": task,
-                    "text": text("The message"),
-                    "id": text("The same id is queued once, which makes a retry safe"),
-                    "steer": {"type": "boolean", "description": "Deliver it into the running turn"},
-                }),
-                &["task", "text"],
-)),
-            service.offer(Service::status, Access::Reads, spec("status", 
-                "A task's state, progress and last answer.",
-                json!({"task": task}),
-                &["task"],
-)),
-            service.offer(Service::wait, Access::Reads, spec("wait", 
-                "Wait until a task has nothing left to do or needs a person, and get its status and answer. \
-                 With timed_out it goes on: call again.",
-                json!({
-                    "task": task,
-                    "message": text("Wait only for the answer to this message id"),
-                    "timeout_seconds": {"type": "number", "description": "Default 50, at most 3600"},
-                }),
-                &["task"],
-)),
-            service.offer(Service::list, Access::Reads, spec("list", 
-                "The tasks in brief, newest first.",
-                json!({
-                    "search": text("Only tasks whose name, messages or answer hold this text"),
-                    "limit": {"type": "integer", "description": "Default 50"},
-                }),
-                &[],
-)),
+            service.offer(Service::spawn, Access::Writes, spawn),
+            service.offer(Service::send, Access::Writes, send),
+            service.offer(Service::status, Access::Reads, status),
+            service.offer(Service::wait, Access::Reads, wait),
+            service.offer(Service::list, Access::Reads, list),
         ];
         serve(INSTRUCTIONS, tools).map_err(|cause| Error::system("serve the MCP client", cause))
     }
@@ -149,9 +149,31 @@ impl Service {
     }
 
     fn spawn(&self, SpawnArgs { prompt, name, key, workdir, agent }: SpawnArgs) -> Result<Value> {
+        if let (Some(ours), Some(asked)) = (&self.options.agent, &agent)
+            && !ours.eq_ignore_ascii_case(asked)
+        {
+            return Err(Error::refused(format!("this server starts only {ours}; leave out `agent`")));
+        }
         let options = Options { agent: agent.or(self.options.agent.clone()), ..self.options.clone() };
+        if let Some(workdir) = &workdir {
+            self.check_workdir(workdir, &options)?;
+        }
         let spawned = self.tasks.spawn(Spawn { name, key, workdir, options, ..Spawn::new(prompt) })?;
         Ok(json!({"id": spawned.id, "is_new": spawned.is_new}))
+    }
+
+    /// A sandboxed task may write in its working directory, so a client must not choose just any.
+    fn check_workdir(&self, workdir: &Path, options: &Options) -> Result<()> {
+        let settings = resolve(options, workdir, &self.tasks.env, None, SystemClock.now())?.settings;
+        let real = |path: &Path| path.canonicalize().map_err(|cause| Error::system("find a folder", cause));
+        let own = real(".".as_ref())?;
+        if settings.policy.sandbox == SandboxMode::Workspace && !real(&settings.workdir)?.starts_with(&own) {
+            let own = own.display();
+            return Err(Error::refused(format!(
+                "this server's tasks are sandboxed; choose a `workdir` in {own}"
+            )));
+        }
+        Ok(())
     }
 
     fn send(&self, SendArgs { task, text, id, steer }: SendArgs) -> Result<Value> {

@@ -10,6 +10,7 @@ const EXAMPLES: &str = "\
 Examples:
   basis-tasks doctor
   basis-tasks doctor --provider ollama --model qwen3
+  basis-tasks doctor --agent opencode
 
 It asks the model one short question, and exits 1 if a check fails.";
 
@@ -26,12 +27,16 @@ pub struct Args {
     /// As for spawn
     #[arg(long)]
     model: Option<String>,
+    /// As for spawn
+    #[arg(long)]
+    agent: Option<String>,
 }
 
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
         let mut options = Options::default();
         (options.provider, options.base_url, options.model) = (self.provider, self.base_url, self.model);
+        options.agent = self.agent;
         let findings = context.tasks.doctor(&options);
         if context.json {
             output::json(&findings)?;
