@@ -159,3 +159,25 @@ fn opencode_uses_the_model_that_is_named() {
         assert_eq!(real.machine.model.last_request().model, "big");
     });
 }
+
+#[test]
+fn a_failure_of_goose_s_model_is_no_answer() {
+    with_loopback_only(|| {
+        let mut real = goose();
+        real.machine.set_env("GOOSE_PROVIDER_SKIP_BACKOFF", "true");
+        let failures: [(fn() -> Reply, &str); 3] = [
+            (|| Reply::error(500, "server_error", "on fire"), "on fire"),
+            (|| Reply::text(""), "empty response"),
+            (Reply::overflow, "context"),
+        ];
+        let reason = |task: &Task| task.until_state("blocked")["reason"].as_str().unwrap().to_owned();
+
+        for (failure, cause) in failures {
+            real.machine.model.respond(move |_| failure());
+            reason(&real.spawn(&["--max-retries", "0"])).assert_mentions(cause);
+        }
+
+        real.machine.set_env("OPENAI_HOST", format!("http://{}", ClosedPort::reserve().address()));
+        reason(&real.spawn(&["--max-retries", "0"])).assert_has("Network error");
+    });
+}

@@ -16,10 +16,11 @@ use agent_client_protocol::{
     Agent, Client, Error, ErrorCode, UntypedMessage, is_incoming_transport_closed, on_receive_notification,
     on_receive_request,
 };
-use basis_tasks_core::{Errand, PromptEnd, Report, Ruling, Span, Stop, Urgency, Usage};
+use basis_tasks_core::{Errand, PromptEnd, Report, Ruling, Span, Stop, Urgency, Usage, clip};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::goose;
 use crate::program::Program;
 use crate::session::{self, Replay};
 use crate::spool::Spool;
@@ -319,7 +320,14 @@ impl Bridge<'_> {
             ));
         }
         match result {
-            Ok(StopReason::EndTurn) if self.cancelled_at.is_none() => PromptEnd::Answered(Stop::Finished),
+            Ok(StopReason::EndTurn) if self.cancelled_at.is_none() => match self.transcript.last_chunk() {
+                notice if goose::tells_of_failure(notice) => {
+                    let cause = notice.lines().next().unwrap_or_default();
+                    PromptEnd::Lost(format!("{name} reported an error: {}", clip(cause, 1024)))
+                }
+                notice if goose::tells_of_turn_limit(notice) => PromptEnd::Answered(Stop::Length),
+                _ => PromptEnd::Answered(Stop::Finished),
+            },
             _ if self.cancelled_at.is_some() => PromptEnd::Interrupted,
             Err(Halt::Stopped) => PromptEnd::Interrupted,
             Ok(StopReason::MaxTokens | StopReason::MaxTurnRequests) => PromptEnd::Answered(Stop::Length),

@@ -5,6 +5,7 @@
 //! and finds there a person's rulings and requests to stop.
 
 mod bridge;
+mod goose;
 mod presets;
 mod program;
 mod session;

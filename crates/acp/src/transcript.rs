@@ -21,6 +21,8 @@ pub(crate) struct Transcript<'a> {
     pub writer: Writer<'a>,
     /// Streamed since the last report.
     text: String,
+    /// Where in `text` its last chunk begins.
+    last_chunk: usize,
     calls: Vec<Call>,
     /// The latest call of each id: agents reuse them.
     numbers: HashMap<String, u32>,
@@ -56,6 +58,7 @@ impl<'a> Transcript<'a> {
             errand,
             writer,
             text: String::new(),
+            last_chunk: 0,
             calls: Vec::new(),
             numbers: HashMap::new(),
             unasked: None,
@@ -64,6 +67,10 @@ impl<'a> Transcript<'a> {
 
     pub fn has_running_call(&self) -> bool {
         self.numbers.values().any(|&number| self.calls[number as usize].stage == Stage::Running)
+    }
+
+    pub fn last_chunk(&self) -> &str {
+        self.text.get(self.last_chunk..).unwrap_or_default()
     }
 
     pub fn update(&mut self, update: SessionUpdate) -> io::Result<()> {
@@ -143,6 +150,9 @@ impl<'a> Transcript<'a> {
     fn say(&mut self, text: &str) -> io::Result<()> {
         if self.text.len() + text.len() > MAX_KEPT_BYTES {
             return Err(io::Error::other("its reply is longer than 16 MiB"));
+        }
+        if !text.is_empty() {
+            self.last_chunk = self.text.len();
         }
         self.text.push_str(text);
         self.writer.fragment(text)
