@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Span, Timestamp, Usage, is_default};
 
+/// What a task may spend before it blocks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -21,6 +22,7 @@ pub struct Budgets {
     pub deadline: Option<Deadline>,
 }
 
+/// When a task blocks, and how long after it was set that is.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deadline {
     pub at: Timestamp,

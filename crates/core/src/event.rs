@@ -324,6 +324,7 @@ impl Block {
     }
 }
 
+/// What a blocked task waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -9,6 +9,7 @@ use crate::Digest;
 /// A record's position in its log, counted from 1.
 pub type Seq = u64;
 
+/// A text that is no id.
 #[derive(Debug, thiserror::Error)]
 #[error("{text:?} is not {expected}")]
 pub struct BadId {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{BootId, CallId, Command, Intent, MessageId, Purpose, Stage, State, Trace, is_default};
 
+/// What recovery does about the open turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -19,6 +20,7 @@ pub enum Decision {
     None,
 }
 
+/// What recovery does about a call without a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -108,6 +110,7 @@ pub struct Recovery {
     pub restart: bool,
 }
 
+/// A call without a result, and what is done about it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CallRecovery {

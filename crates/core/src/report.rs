@@ -10,6 +10,7 @@ use crate::{
     TaskId, Timestamp, Verdict, recovery::Recovered,
 };
 
+/// Where a task stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -199,6 +200,7 @@ pub struct Pending {
     pub result: Option<String>,
 }
 
+/// How far a task is through its plan.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Progress {
@@ -208,6 +210,7 @@ pub struct Progress {
     pub current_action: Option<String>,
 }
 
+/// One agent's stretch of work on a task.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct RunReport {

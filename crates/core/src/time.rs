@@ -104,6 +104,7 @@ impl From<Span> for Duration {
     }
 }
 
+/// A text that is no duration.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not a duration; write a number and a unit, such as 500ms, 90s, 10m, 2h or 7d")]
 pub struct BadSpan(String);

@@ -16,6 +16,7 @@ pub enum Subject {
     StuckLoop,
 }
 
+/// The result of a validation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verdict {

@@ -6,6 +6,7 @@ use basis_tasks_core::Refusal;
 
 use crate::BadSetting;
 
+/// A result with this crate's error.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A cause, and often a next step.
@@ -17,6 +18,7 @@ pub struct Error {
     hint: Option<String>,
 }
 
+/// The kinds of [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {

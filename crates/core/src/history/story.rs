@@ -28,6 +28,7 @@ pub struct Moment {
     pub is_undone: bool,
 }
 
+/// The kinds of [`Moment`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Flow, Inputs, StepName, StepOutcome, flow::Stage};
 use crate::TaskId;
 
+/// A workflow, as `status` shows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct WorkflowReport {
@@ -20,6 +21,7 @@ pub struct WorkflowReport {
     pub steps: Vec<StepReport>,
 }
 
+/// One step of a workflow, as `status` shows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StepReport {
@@ -41,6 +43,7 @@ pub struct StepReport {
     pub reason: Option<String>,
 }
 
+/// A place in a series: `at` out of `of`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Count {
     pub at: usize,
@@ -53,6 +56,7 @@ impl fmt::Display for Count {
     }
 }
 
+/// Where a workflow's step stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -20,6 +20,7 @@ pub struct Finding {
     pub mend: Option<String>,
 }
 
+/// How a check went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -47,6 +47,7 @@ fn as_text<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S
     serializer.serialize_str(&String::from_utf8_lossy(bytes))
 }
 
+/// A file that differs, and how.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct FileChange {

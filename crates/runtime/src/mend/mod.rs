@@ -35,6 +35,7 @@ pub struct Verified {
     pub problem: Option<LogProblem>,
 }
 
+/// Why a log cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct LogProblem {

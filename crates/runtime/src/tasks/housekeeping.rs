@@ -32,6 +32,7 @@ impl Sweep {
     }
 }
 
+/// What a [`Sweep`] removed, and what it spared.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Swept {

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::Tasks;
 use crate::{Result, follow::Follower};
 
+/// One message of a task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct InboxItem {
@@ -24,6 +25,7 @@ pub struct InboxItem {
     pub steer: bool,
 }
 
+/// Where a message stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -40,6 +40,7 @@ impl Spawn {
     }
 }
 
+/// A task that was started, or found by its key.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Spawned {
