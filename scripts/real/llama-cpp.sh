@@ -7,4 +7,4 @@ if ! command -v micromamba >/dev/null; then
     echo "Install it (\`brew install micromamba\`, or see the Mamba manual), then run this again." >&2
     exit 1
 fi
-micromamba create --yes --quiet --prefix "$1" --channel conda-forge 'llama.cpp=*=cpu*'
+micromamba create --yes --quiet --prefix "$1" --channel conda-forge 'llama.cpp=9222=cpu*'

@@ -3,4 +3,4 @@
 set -eu
 
 mkdir -p "$1"
-npm install --prefix "$1" --no-audit --no-fund --loglevel error @modelcontextprotocol/server-filesystem@2026.8.31 @modelcontextprotocol/sdk@1
+npm install --prefix "$1" --no-audit --no-fund --loglevel error @modelcontextprotocol/server-filesystem@2026.8.31 @modelcontextprotocol/sdk@1.32.3

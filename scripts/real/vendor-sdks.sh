@@ -3,4 +3,4 @@
 set -eu
 
 python3 -m venv "$1"
-"$1/bin/pip" install --quiet anthropic openai
+"$1/bin/pip" install --quiet anthropic==2.25.0 openai==3.76.1

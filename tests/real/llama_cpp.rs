@@ -7,7 +7,8 @@ use basis_tasks_tests::*;
 
 use crate::component;
 
-const CONTEXT_TOKENS: &str = "2048";
+/// Small, since filling it is what takes the time.
+const CONTEXT_TOKENS: &str = "512";
 const QUESTION: &str = "What is the capital of France? Answer in one sentence.";
 /// The model is too small to follow the usual prompt, which is about tools.
 const SYSTEM_PROMPT: [&str; 2] = ["--system-prompt", "You are a helpful assistant."];
@@ -64,7 +65,7 @@ fn a_message_too_large_for_the_context_fails_alone(protocol: Protocol) {
     let task = machine.spawn_with(QUESTION, &SYSTEM_PROMPT);
     task.wait();
 
-    task.drop_file("huge.txt", "All work and no play. ".repeat(2000));
+    task.drop_file("huge.txt", "All work and no play. ".repeat(200));
 
     task.reply("huge.error").assert_mentions("context");
     task.ask("What is the capital of Italy? Answer in one sentence.").assert_has("Rome");
@@ -85,7 +86,7 @@ fn serve(protocol: Protocol) -> (Machine, Server) {
         .arg(component("small-model").join("model.gguf"))
         .args(&["--host", "127.0.0.1", "--port", &address.port().to_string(), "--jinja"])
         .args(&["--ctx-size", CONTEXT_TOKENS, "--parallel", "1", "--threads", "1"])
-        .args(&["--n-predict", "200", "--temp", "0"])
+        .args(&["--n-predict", "64", "--temp", "0"])
         .start();
     until("the server has loaded the model", || {
         assert!(process::is_alive(process.pid()), "the server ended:\n{}", process.printed());

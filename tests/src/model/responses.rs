@@ -6,6 +6,9 @@ use super::reply::{Content, Events, signature};
 use super::request::{Checked, field, list, require, text_of};
 use super::{Call, Message};
 
+/// Clients keep nothing under it, so one serves for all.
+pub(super) const RESPONSE_ID: &str = "resp_scripted";
+
 pub(super) fn conversation(body: &Value) -> Checked<(String, Vec<Message>)> {
     require(body["previous_response_id"].is_null(), "no earlier response is stored")?;
     let (mut system, mut messages) = (text_of(&body["instructions"]), Vec::new());
@@ -49,7 +52,7 @@ pub(super) fn conversation(body: &Value) -> Checked<(String, Vec<Message>)> {
 pub(super) fn stream(content: &Content, (input, output): (u64, u64), number: usize) -> Events {
     let mut stream = Stream::default();
     let mut response = json!({
-        "id": format!("resp_{number}"), "object": "response", "created_at": 1, "model": "scripted",
+        "id": RESPONSE_ID, "object": "response", "created_at": 1, "model": "scripted",
         "status": "in_progress", "output": [], "parallel_tool_calls": true, "tool_choice": "auto", "tools": [],
     });
     stream.push("created", json!({"response": response}));

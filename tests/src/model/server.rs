@@ -104,7 +104,9 @@ impl<W: Write> Response<'_, W> {
             Protocol::Anthropic => anthropic::error(&error("overloaded_error")),
             Protocol::Responses => {
                 let error = json!({"code": "server_error", "message": "Overloaded"});
-                json!({"type": "response.failed", "response": {"status": "failed", "error": error}})
+                let response =
+                    json!({"id": responses::RESPONSE_ID, "status": "failed", "output": [], "error": error});
+                json!({"type": "response.failed", "response": response})
             }
         });
         events.all.concat()
