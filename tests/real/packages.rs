@@ -72,7 +72,7 @@ fn cargo_install_from_git_runs_the_main_job() {
     let mut install = cargo();
     let url = format!("file://{}", repository(&machine).display());
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    install.args(["install", "--locked", "--debug", "--git", &url]);
+    install.args(["install", "--locked", "--debug", "--git", &url, "basis-tasks-cli"]);
     let installed =
         install.arg("--root").arg(&machine.work).arg("--target-dir").arg(target).output().unwrap();
     assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
