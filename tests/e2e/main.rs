@@ -29,6 +29,7 @@ mod recovery;
 mod settings;
 mod steering;
 mod storage;
+mod stored;
 mod supervision;
 mod top;
 mod validation;

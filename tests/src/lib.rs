@@ -28,6 +28,7 @@ pub mod process;
 mod proxy;
 mod puppet;
 mod relay;
+pub mod stored;
 mod task;
 mod terminal;
 mod text;

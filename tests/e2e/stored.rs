@@ -1,0 +1,71 @@
+//! What earlier releases stored opens whole, and its tasks go on.
+
+use std::path::Path;
+
+use basis_tasks_tests::*;
+
+const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stored/format-1");
+
+fn machine_with_sample() -> Machine {
+    let machine = Machine::speaking(Protocol::Anthropic);
+    machine.command("cp").arg("-R").arg(Path::new(SAMPLE).join("data")).arg(&machine.data).ok();
+    machine
+}
+
+/// The sample's working directory and model are long gone.
+fn bring_here<'a>(machine: &'a Machine, name: &str) -> Task<'a> {
+    let task = machine.task(name);
+    task.verb("resume").args(&["-C", ".", "--refresh-env", "--base-url", &machine.model.url()]).ok();
+    task
+}
+
+#[test]
+fn format_1_reads_as_it_did() {
+    let machine = machine_with_sample();
+    let views: Vec<Value> =
+        serde_json::from_str(&machine.read(Path::new(SAMPLE).join("views.json"))).unwrap();
+
+    machine.cli(&["verify"]).ok();
+
+    assert_eq!(machine.cli(&["list"]).json().as_array().unwrap().len(), views.len());
+    for view in views {
+        let id = view["status"]["id"].as_str().unwrap();
+        stored::assert_keeps(&view, &stored::view(&machine.task(id)), id);
+    }
+}
+
+#[test]
+fn an_interrupted_task_of_format_1_gets_its_result_and_its_mail() {
+    let machine = machine_with_sample();
+
+    let task = bring_here(&machine, "interrupted");
+
+    assert_eq!(task.wait(), "echo: Dropped");
+    let request = machine.model.last_request();
+    assert_eq!(request.users(), ["Run both", "Sent", "Dropped"]);
+    request.results()[1].assert_has("kept");
+}
+
+#[test]
+fn a_conversation_of_format_1_goes_on_with_its_reasoning_and_its_message_ids() {
+    let machine = machine_with_sample();
+    let task = bring_here(&machine, "answered");
+
+    task.verb("send").args(&["Another text", "--id", "greeting"]).exits(2);
+
+    assert_eq!(task.ask("More"), "echo: More");
+    let request = machine.model.last_request();
+    assert_eq!(request.users(), ["Write a.txt", "Grüße", "More"]);
+    assert_eq!(request.thoughts(), ["Start small."]);
+}
+
+#[test]
+fn a_call_that_waits_in_format_1_can_be_approved() {
+    let machine = machine_with_sample();
+    let task = bring_here(&machine, "held");
+
+    task.verb("approve").ok();
+
+    assert_eq!(task.wait(), "echo: Still queued");
+    machine.model.last_request().results()[2].assert_has("approved");
+}
