@@ -41,7 +41,7 @@ text_id!(TaskId, MessageId, Receipt, BootId);
 /// Twelve lower-case hex digits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct TaskId(String);
+pub struct TaskId(std::sync::Arc<str>);
 
 impl TaskId {
     const LENGTH: usize = 12;
@@ -49,7 +49,7 @@ impl TaskId {
     /// The same seed gives the same id, which makes a keyed spawn safe to repeat.
     #[doc(hidden)]
     pub fn from_seed(seed: impl AsRef<[u8]>) -> Self {
-        Self(Digest::of(seed).as_str()[..Self::LENGTH].to_owned())
+        Self(Digest::of(seed).as_str()[..Self::LENGTH].into())
     }
 }
 
@@ -59,7 +59,7 @@ impl FromStr for TaskId {
     fn from_str(text: &str) -> Result<Self, BadId> {
         let is_id =
             text.len() == Self::LENGTH && text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
-        is_id.then(|| Self(text.to_owned())).ok_or_else(|| bad(text, "a task id"))
+        is_id.then(|| Self(text.into())).ok_or_else(|| bad(text, "a task id"))
     }
 }
 

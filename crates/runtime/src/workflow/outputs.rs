@@ -1,7 +1,6 @@
 //! The folder in which commands find the steps' outputs. It is a cache of the log.
 
 use std::{
-    collections::BTreeMap,
     fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
@@ -18,7 +17,7 @@ pub(crate) const OUTPUTS_VARIABLE: &str = "BASIS_TASKS_OUTPUTS";
 pub(crate) struct Outputs {
     folder: PathBuf,
     /// By the step's place in the file: what this agent has made sure of.
-    published: BTreeMap<usize, Option<Arc<str>>>,
+    published: Vec<Option<Arc<str>>>,
 }
 
 impl Outputs {
@@ -27,7 +26,7 @@ impl Outputs {
     }
 
     pub fn new(workflow: &Paths) -> Self {
-        Self { folder: Self::folder(workflow), published: BTreeMap::new() }
+        Self { folder: Self::folder(workflow), published: Vec::new() }
     }
 
     /// Makes the folder match the state, durably: a step may start after a power cut before this agent does.
@@ -44,9 +43,12 @@ impl Outputs {
         }
         for (at, (step, output)) in state.flow().iter().flat_map(|flow| flow.outputs()).enumerate() {
             let address = |output: Option<&Arc<str>>| output.map(|text| text.as_ptr());
-            if self.published.get(&at).is_none_or(|known| address(known.as_ref()) != address(output)) {
+            if self.published.get(at).is_none_or(|known| address(known.as_ref()) != address(output)) {
                 has_changed |= self.put(&self.folder.join(step.as_str()), output)?;
-                self.published.insert(at, output.cloned());
+                match self.published.get_mut(at) {
+                    Some(known) => *known = output.cloned(),
+                    None => self.published.push(output.cloned()),
+                }
             }
         }
         if has_changed { sync(&self.folder) } else { Ok(()) }
