@@ -137,3 +137,14 @@ fn a_relative_data_dir_outlives_the_folder_that_it_was_typed_in() {
 
     assert!(std::path::Path::new(&inbox).is_dir(), "{inbox}");
 }
+
+#[test]
+fn text_may_begin_with_a_dash_but_an_unknown_flag_is_refused() {
+    let machine = Machine::new();
+
+    let answer = machine.cli(&["spawn", "---\ntitle", "--name", "job", "--wait"]).ok();
+    let reply = machine.cli(&["send", "job", "- one\n- two", "--wait"]).ok();
+
+    assert_eq!([answer, reply], ["echo: ---\ntitle", "echo: - one\n- two"]);
+    machine.cli(&["send", "job", "--stere"]).fails(2).assert_has("--steer");
+}

@@ -1,6 +1,7 @@
 //! What the user hands us: text from an argument, a file or standard input, and paths.
 
 use std::{
+    ffi::OsString,
     io::{self, IsTerminal},
     path::Path,
 };
@@ -32,6 +33,16 @@ pub fn text(argument: Option<String>, file: Option<&Path>) -> Result<String, Ref
         output::warning(format!("{source} is not UTF-8, and was read as {encoding}"));
     }
     Ok(decoded.text)
+}
+
+/// The place of an argument that starts with a dash, but can be neither a flag nor the value of the one before it.
+pub fn dashed_text(args: &[OsString]) -> Option<usize> {
+    let is_text = |arg: &str| {
+        let name = arg.split('=').next().unwrap_or_default();
+        name.starts_with('-') && name.contains(char::is_whitespace)
+    };
+    let follows_word = |at: usize| at > 0 && !args[at - 1].as_encoded_bytes().starts_with(b"-");
+    args.iter().position(|arg| arg.to_str().is_some_and(is_text)).filter(|at| follows_word(*at))
 }
 
 /// A path that was typed starts at the caller's directory, wherever the task works.

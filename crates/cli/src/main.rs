@@ -50,7 +50,19 @@ fn main() -> ExitCode {
     if let Some(code) = basis_tasks_runtime::serve_roles().or_else(fleet::serve_role) {
         return code;
     }
-    run(&fleet::with_flags(Cli::command()).get_matches()).unwrap_or_else(|error| exit::report(&error)).into()
+    run(&parse()).unwrap_or_else(|error| exit::report(&error)).into()
+}
+
+/// Text that starts like a Markdown list is no flag, so it needs no `--` before it.
+fn parse() -> ArgMatches {
+    let read = |args: &[std::ffi::OsString]| fleet::with_flags(Cli::command()).try_get_matches_from(args);
+    let mut args: Vec<_> = std::env::args_os().collect();
+    read(&args).unwrap_or_else(|error| {
+        let Some(at) = input::dashed_text(&args) else { error.exit() };
+        let text = args.remove(at);
+        args.extend(["--".into(), text]);
+        read(&args).unwrap_or_else(|_| error.exit())
+    })
 }
 
 fn run(matches: &ArgMatches) -> anyhow::Result<Exit> {
