@@ -65,3 +65,15 @@ fn a_flood_is_cut_for_the_model_and_on_disk() {
     );
     assert!(machine.data_files().iter().all(|file| file.metadata().unwrap().len() <= 16 << 20));
 }
+
+#[test]
+fn files_get_the_umask_of_the_spawn_whoever_started_the_supervisor() {
+    let machine = Machine::new();
+    machine.cli(&["spawn", "hello", "--wait"]).after_shell("umask 002").ok();
+    let write = Reply::call("write_file", json!({"path": "written", "content": "text"}));
+    machine.model.script([write.and_shell("touch made; stat -c %a written made"), Reply::text("done")]);
+
+    machine.cli(&["spawn", "Make files", "--wait"]).after_shell("umask 027").ok();
+
+    machine.model.last_request().results()[1].assert_has("640\n640");
+}

@@ -43,6 +43,7 @@ mod roles;
 pub mod seam;
 mod supervisor;
 mod tasks;
+mod umask;
 mod workflow;
 
 pub use basis_tasks_core::{

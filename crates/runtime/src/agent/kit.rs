@@ -7,7 +7,7 @@ use basis_tasks_model::{Client, Keys};
 use basis_tasks_store::Store;
 use basis_tasks_tools::{KeeperSetup, Keepers, Mask};
 
-use crate::{Error, Result, mcp::McpTools, options::Connections, roles};
+use crate::{Error, Result, mcp::McpTools, options::Connections, roles, umask};
 
 pub(crate) const TASK_ID_VARIABLE: &str = "BASIS_TASKS_TASK_ID";
 
@@ -28,8 +28,11 @@ impl Kit {
         let mask = Mask::new(keys.secrets());
         let client = Client::new(keys.clone(), &env);
 
+        umask::adopt(&env);
         let saved = env.clone();
-        env.retain(|name, value| !keys.is_withheld(name, value) && name != Connections::VARIABLE);
+        env.retain(|name, value| {
+            !keys.is_withheld(name, value) && name != Connections::VARIABLE && name != umask::VARIABLE
+        });
         env.insert(TASK_ID_VARIABLE.into(), id.as_str().into());
         env.insert("BASIS_TASKS_DATA_DIR".into(), data_dir.into());
         let mcp = McpTools::new(&saved, &env, &store.paths(id).calls, state, mask.clone());

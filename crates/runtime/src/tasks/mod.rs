@@ -46,7 +46,9 @@ impl Tasks {
     /// Opens `data_dir`, or the one that the environment or the config file names, or the default.
     /// Nothing is made until the first task is.
     pub fn open(data_dir: Option<&Path>) -> Result<Self> {
-        Self::open_with_env(data_dir, std::env::vars_os().collect())
+        let mut env = std::env::vars_os().collect();
+        crate::umask::save_in(&mut env);
+        Self::open_with_env(data_dir, env)
     }
 
     /// As [`open`](Self::open), with `env` in place of this process's environment, for settings and for tasks.

@@ -1,0 +1,25 @@
+//! A task makes files with the umask of its `spawn`, which travels in its saved environment.
+
+use rustix::{fs::Mode, process::umask};
+
+use crate::Env;
+
+/// No command is given it.
+pub(crate) const VARIABLE: &str = "BASIS_TASKS_UMASK";
+/// The owner's bits are left out, since the agent must be able to use its own files.
+const OTHERS: Mode = Mode::RWXG.union(Mode::RWXO);
+
+pub(crate) fn save_in(env: &mut Env) {
+    // It can be read only by setting it, so for an instant it is the strictest.
+    let mask = umask(OTHERS);
+    umask(mask);
+    env.insert(VARIABLE.into(), format!("{:03o}", mask.bits()).into());
+}
+
+/// For an agent, whose process is the task's alone.
+pub(crate) fn adopt(saved: &Env) {
+    let text = saved.get(std::ffi::OsStr::new(VARIABLE)).and_then(|text| text.to_str());
+    if let Some(bits) = text.and_then(|text| rustix::fs::RawMode::from_str_radix(text, 8).ok()) {
+        umask(Mode::from_bits_truncate(bits) & OTHERS);
+    }
+}
