@@ -68,8 +68,12 @@ pub fn advice(context: &Context, status: &Status) -> Vec<String> {
             vec![resume("go on, once the disk can be written", "")]
         }
         (Some(BlockKind::Crash), _) => {
-            let logs = context.command("logs", status.blocked_by.as_ref().unwrap_or(&status.id));
-            vec![format!("To see what had run: {logs}"), resume("go on, or run a lost command again", "")]
+            let command = |verb| context.command(verb, status.blocked_by.as_ref().unwrap_or(&status.id));
+            vec![
+                format!("To see what had run: {}", command("logs")),
+                resume("go on, or run a lost command again", ""),
+                format!("To say how a lost command ended: {} --result CALL TEXT", command("update")),
+            ]
         }
         // The folder, key and environment that matter are the worker's.
         (Some(_), _) if context.fleet.is_some() => vec![resume("go on, once that is mended", "")],

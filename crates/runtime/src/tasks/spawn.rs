@@ -86,8 +86,10 @@ impl Tasks {
         let id = self.new_id(key)?;
         let parent = self.caller.as_ref().map(|parent| self.store.load(parent)).transpose()?;
         let draft = draft(&id, parent.as_ref().map(|(state, _)| state))?;
-        let model =
-            draft.created.settings.models.first().map(|spec| (spec.provider.clone(), spec.model.clone()));
+        let settings = &draft.created.settings;
+        // A shell child inherits models, for its own children.
+        let model = settings.models.first().filter(|_| settings.agent != Agent::Shell);
+        let model = model.map(|spec| (spec.provider.clone(), spec.model.clone()));
         let is_new = self.create(draft)?;
         if parent.is_some() {
             self.inform_parent(&self.store.load(&id)?.0);
