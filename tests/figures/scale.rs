@@ -91,10 +91,11 @@ pub fn stored() {
     let mut made = 2;
     for size in [200, 2000, 20_000] {
         while made < size {
-            for _ in made..size.min(made + 100) {
+            let batch = (size - made).min(100);
+            for _ in 0..batch {
                 machine.cli(&["spawn", "hello"]).timed();
-                made += 1;
             }
+            made += batch;
             long_wait("they are answered", || machine.model.request_count() >= made);
         }
         thread::sleep(Duration::from_secs(2));
