@@ -112,6 +112,26 @@ fn a_model_that_is_down_gives_way_to_another_provider_which_does_not_get_its_key
 }
 
 #[test]
+fn a_model_that_is_down_is_waited_for_while_the_other_is_out_of_quota() {
+    let machine = Machine::new();
+    let down = || Reply::error(503, "overloaded", "try later");
+    machine.model.script([down(), down(), down(), Reply::out_of_quota(), Reply::text("back")]);
+
+    assert_eq!(machine.spawn_with("hello", &["--fallback-model", "second"]).wait(), "back");
+    assert_eq!(machine.model.last_request().model, "scripted");
+}
+
+#[test]
+fn with_every_model_out_of_quota_each_is_asked_once() {
+    let machine = Machine::new();
+    machine.model.respond(|_| Reply::out_of_quota());
+
+    machine.spawn_with("hello", &["--fallback-model", "second"]).verb("wait").exits(3);
+
+    assert_eq!(machine.model.request_count(), 2);
+}
+
+#[test]
 fn the_number_of_retries_can_be_bounded() {
     let machine = Machine::new();
     machine.model.respond(|_| Reply::hang_up());

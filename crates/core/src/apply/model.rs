@@ -61,6 +61,7 @@ pub(super) fn fail(state: &mut State, fault: &Fault) {
     let request = &mut state.thread.attempt.request;
     request.retry = None;
     request.fault = Some(fault.clone());
+    request.out_of_quota.extend((fault.class == FaultClass::Quota).then_some(state.thread.attempt.model));
     if fault.class == FaultClass::Overflow {
         request.overflows += 1;
         request.must_compact = true;

@@ -59,7 +59,10 @@ pub(super) fn hold_up(state: &State, turn: &Turn, now: Timestamp) -> Option<Step
 fn cannot_fit(state: &State, turn: &Turn) -> Step {
     let cause = state.thread.attempt.request.fault.as_ref().map_or("", |fault| &fault.cause);
     if turn.has_acted {
-        let reason = format!("the model's context is full, and compaction could not make room ({cause})");
+        let reason = format!(
+            "the model's context is full, and compaction could not make room ({cause}); \
+             resume with a larger --model, or give the message up with `cancel --message`"
+        );
         return Event::blocked(BlockKind::Error, reason).into();
     }
     let what = if turn.letter.id.is_prompt() { "prompt" } else { "message" };

@@ -24,7 +24,10 @@ pub(super) fn consequence(state: &State, turn: &Turn, fault: &Fault) -> Option<E
             outcome: Outcome::Failed(cause.into()),
             forget: true,
         },
-        FaultClass::Quota => untried_model(state, fault).unwrap_or_else(|| block(cause)),
+        FaultClass::Quota => untried_model(state, fault)
+            // A model that was only down may come back, unless the retries are counted.
+            .or_else(|| next_model(state, fault).filter(|_| state.settings.max_retries.is_none()))
+            .unwrap_or_else(|| block(cause)),
         FaultClass::Unreachable | FaultClass::Passing => {
             let is_exhausted = match state.settings.max_retries {
                 Some(retries) => request.failures > retries,
@@ -36,31 +39,34 @@ pub(super) fn consequence(state: &State, turn: &Turn, fault: &Fault) -> Option<E
             match is_down.then(|| untried_model(state, fault)).flatten() {
                 Some(switch) => switch,
                 None if is_exhausted => block(format!("{cause} (tried {} times)", request.failures)),
-                None if should_cycle(state, fault) => next_model(state, fault),
-                None => Event::RetryPlanned { delay_ms: delay(state, fault), cause },
+                None => next_model(state, fault)
+                    .filter(|_| should_cycle(state, fault))
+                    .unwrap_or_else(|| Event::RetryPlanned { delay_ms: delay(state, fault), cause }),
             }
         }
     })
 }
 
 fn untried_model(state: &State, fault: &Fault) -> Option<Event> {
-    (state.thread.attempt.request.switches + 1 < state.settings.models.len())
-        .then(|| next_model(state, fault))
+    next_model(state, fault)
+        .filter(|_| state.thread.attempt.request.switches + 1 < state.settings.models.len())
 }
 
 /// With all models down for minutes, each gets its turn, so that the first to come back is found.
 fn should_cycle(state: &State, fault: &Fault) -> bool {
     let request = &state.thread.attempt.request;
-    state.settings.models.len() > 1
-        && state.settings.max_retries.is_none()
+    state.settings.max_retries.is_none()
         && fault.retry_after.is_none()
         && request.failures >= PATIENCE
         && request.all_failures >= 4 * PATIENCE
 }
 
-fn next_model(state: &State, fault: &Fault) -> Event {
-    let to = (state.thread.attempt.model + 1) % state.settings.models.len();
-    Event::ModelSwitched { to, cause: fault.cause.clone() }
+/// The switch to the next other model that is not out of quota.
+fn next_model(state: &State, fault: &Fault) -> Option<Event> {
+    let (attempt, count) = (&state.thread.attempt, state.settings.models.len());
+    let mut others = (1..count).map(|step| (attempt.model + step) % count);
+    let to = others.find(|model| !attempt.request.out_of_quota.contains(model))?;
+    Some(Event::ModelSwitched { to, cause: fault.cause.clone() })
 }
 
 /// Doubles up to a minute. Up to a quarter is taken off, so that tasks do not all return at once.

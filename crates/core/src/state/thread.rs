@@ -154,6 +154,8 @@ pub struct Request {
     pub failures: u32,
     pub all_failures: u32,
     pub switches: usize,
+    /// Indexes into the settings' models.
+    pub out_of_quota: Vec<usize>,
     pub has_dropped_reasoning: bool,
     pub overflows: u32,
     pub must_compact: bool,
