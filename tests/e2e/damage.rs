@@ -139,6 +139,14 @@ fn a_log_without_its_first_record_is_left_as_it_is() {
 }
 
 #[test]
+fn a_missing_log_is_named_once() {
+    let machine = Machine::new();
+    let task = machine.idle_task();
+    std::fs::remove_file(task.path("log")).unwrap();
+    assert_eq!(task.verb("verify").fails(125).matches("log.jsonl").count(), 1);
+}
+
+#[test]
 fn verify_finds_damage_before_a_snapshot() {
     let machine = Machine::new();
     let task = machine.spawn_with("echo early", &["--agent", "shell"]);

@@ -64,7 +64,7 @@ pub struct Repaired {
 impl Tasks {
     /// Reads every record of the log, those before its snapshot too. It changes nothing.
     pub fn verify(&self, task: &TaskId) -> Result<Verified> {
-        let mut records = 0;
+        let (log, mut records) = (self.store.paths(task).log, 0);
         let read = self.store.read(task, Position::START, &mut |_| {
             records += 1;
             ControlFlow::Continue(())
@@ -76,10 +76,13 @@ impl Tasks {
                 StoreError::Unreadable { line, flaw, .. } => {
                     LogProblem { line: Some(*line), cause: flaw.to_string(), repairable: error.is_damage() }
                 }
+                StoreError::Io { path, cause, .. } if *path == log => {
+                    LogProblem { line: None, cause: cause.to_string(), repairable: false }
+                }
                 _ => LogProblem { line: None, cause: error.to_string(), repairable: false },
             }),
         };
-        Ok(Verified { id: task.clone(), log: self.store.paths(task).log, records, problem })
+        Ok(Verified { id: task.clone(), log, records, problem })
     }
 
     /// [`verify`](Self::verify) for every task.
@@ -122,8 +125,9 @@ impl Tasks {
         let (records, repaired) = rebuild(remains, SystemClock.now()).ok_or_else(|| {
             let cause =
                 format!("{}: the first record, with the task's settings, is lost", paths.log.display());
-            Error::new(ErrorKind::Damaged, cause)
-                .with_hint("the replies are still in its outbox; `basis-tasks rm TASK` removes the task")
+            Error::new(ErrorKind::Damaged, cause).with_hint(format!(
+                "the replies are still in its outbox; `basis-tasks rm {task}` removes the task"
+            ))
         })?;
         let copy = journal.rewrite(&records)?;
         drop(journal);
