@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     io::{self, ErrorKind},
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -22,6 +22,7 @@ struct Plan {
     is_full: bool,
     syncs_fail: bool,
     syncs: usize,
+    synced_folders: Vec<PathBuf>,
     clock: Option<Duration>,
 }
 
@@ -61,12 +62,16 @@ impl Disk for Faulty {
         self.plan().clock.unwrap_or_else(|| RealDisk.now())
     }
 
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        self.plan().synced_folders.push(folder.to_owned());
+        RealDisk.sync_folder(folder)
+    }
+
     pass_on! { self => RealDisk;
         stat(path: &Path) -> io::Result<Stat>;
         list(folder: &Path) -> io::Result<Vec<OsString>>;
         make_folder(path: &Path) -> io::Result<()>;
         make_private(folder: &Path) -> io::Result<()>;
-        sync_folder(folder: &Path) -> io::Result<()>;
         sync_everything(near: &Path) -> bool;
         rename(from: &Path, to: &Path) -> io::Result<()>;
         rename_new(from: &Path, to: &Path) -> io::Result<()>;
@@ -138,6 +143,19 @@ fn after_a_failed_sync_nothing_unsynced_is_shown_or_acted_on() {
     assert!(owner.journal.sync().is_err() && owner.journal.write_reply(&owed).is_err());
     assert_eq!(files.records().unwrap().len(), 2);
     assert!(store.has_mail(&files.task).unwrap());
+}
+
+#[test]
+fn mail_is_accepted_only_into_a_task_that_will_outlast_a_power_cut() {
+    let files = Files::new();
+    let (disk, store) = Faulty::under(&files);
+    store.post(&files.task, &message("m", "text")).unwrap();
+    assert!(disk.plan().synced_folders.contains(&store.tasks_folder()));
+
+    files.drop_file("note.txt", "text");
+    *disk.plan() = Plan { clock: Some(RealDisk.now() + Duration::from_secs(60)), ..Plan::default() };
+    assert_eq!(store.accept(&files.task).unwrap().moved, 1);
+    assert!(disk.plan().synced_folders.contains(&store.tasks_folder()));
 }
 
 #[test]

@@ -112,6 +112,7 @@ pub fn drop_file(writer: &Process, task: &TaskId) -> Result<()> {
         if written
             .and_then(|()| writer.rename_new(&draft, &path))
             .and_then(|()| writer.sync_folder(&inbox))
+            .and_then(|()| writer.sync_folder(&writer.store().tasks_folder()))
             .is_ok()
         {
             writer.here()?.ledger.accept(token);

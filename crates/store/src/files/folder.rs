@@ -55,12 +55,18 @@ impl<D: Disk> Folder<D> {
         if self.exists()? { Ok(()) } else { Err(Error::no_task(&self.id)) }
     }
 
-    /// The caller may report a task that exists as made, though its maker died before the last sync.
+    /// The task's maker may have died before its last sync. Whoever vouches for the task, or for mail
+    /// in it, makes up for that.
+    pub fn sync_name(&self) -> Result<()> {
+        self.data.sync_folder(&self.data.tasks())
+    }
+
+    /// The caller may report a task that exists as made.
     pub fn expect_absent(&self) -> Result<()> {
         if !self.exists()? {
             return Ok(());
         }
-        self.data.sync_folder(&self.data.tasks())?;
+        self.sync_name()?;
         Err(Error::Exists(self.id.clone()))
     }
 

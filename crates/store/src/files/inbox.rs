@@ -61,6 +61,7 @@ pub fn accept(folder: &Folder<impl Disk>) -> Result<Accepted> {
     if found.is_empty() {
         return Ok(accepted);
     }
+    folder.sync_name()?;
     let staging = folder.subfolder(STAGING)?;
     let mut stamper = Stamper::after(&staging::receipts(folder)?);
     let is_flood = found.len() >= FLOOD && folder.disk().sync_everything(&inbox);

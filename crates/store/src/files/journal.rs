@@ -88,8 +88,7 @@ impl<F: DiskFile> Writer<F> {
         // shows records that no sync will save.
         log.file.sync().doing("sync", &log.path)?;
         log.file.forget_cache(offset);
-        // The task's maker may have died before its last sync, too.
-        folder.data.sync_folder(&folder.data.tasks())?;
+        folder.sync_name()?;
         let saved = saved.map(|saved| (saved.state, saved.position));
         let (state, end) = replay(&log.path, saved, |from, visit| log.read(from, visit))?;
         let torn = log.length()?.saturating_sub(end.offset);

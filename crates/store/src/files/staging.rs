@@ -86,6 +86,7 @@ pub fn post(folder: &Folder<impl Disk>, mail: &Mail) -> Result<Receipt> {
     let receipt = Stamper::after(&staged).next(folder.disk(), ".mail");
     folder.data.put(&path(folder, &receipt), &json)?;
     folder.ring(Audience::Holder);
+    folder.sync_name()?;
     Ok(receipt)
 }
 
