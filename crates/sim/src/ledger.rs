@@ -19,9 +19,9 @@ use crate::{
 pub struct Token(pub u64);
 
 impl Token {
-    /// The first in `text`.
+    /// The first in `text`, if it is whole: a power cut can tear a dropped file that its writer did not sync.
     pub fn find(text: &str) -> Option<Self> {
-        text.split('#').nth(1)?.parse().ok().map(Self)
+        text.split_once('#')?.1.split_once('#')?.0.parse().ok().map(Self)
     }
 
     /// That of a message, as opposed to a text that quotes one.
