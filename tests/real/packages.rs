@@ -65,13 +65,13 @@ fn repository(machine: &Machine) -> PathBuf {
     repository
 }
 
-/// The build is a debug one, and shares the checkout's dependencies.
+/// The build is a debug one, in a folder of its own: cargo moves the binary away, and other tests need theirs.
 #[test]
 fn cargo_install_from_git_runs_the_main_job() {
     let mut machine = Machine::new();
     let mut install = cargo();
     let url = format!("file://{}", repository(&machine).display());
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
     install.args(["install", "--locked", "--debug", "--git", &url, "basis-tasks-cli"]);
     let installed =
         install.arg("--root").arg(&machine.work).arg("--target-dir").arg(target).output().unwrap();
