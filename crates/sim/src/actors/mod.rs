@@ -45,9 +45,10 @@ pub fn storm(fate: &Process) -> Result<()> {
     spawn(fate)?;
     for _ in 0..scenario.errands {
         fate.linger(4000)?;
+        upset(&mut *fate.here()?);
+        // Listed only now, since a power cut can undo a child that its parent was still making.
         let tasks = fate.store().ids()?;
         let mut machine = fate.here()?;
-        upset(&mut machine);
         let weighted = || ERRANDS.iter().flat_map(|errand| std::iter::repeat_n(errand, errand.0));
         let errand = weighted().nth(machine.chance.index(weighted().count()));
         if let Some(((_, role, errand), task)) = errand.zip(machine.chance.any(&tasks)) {
