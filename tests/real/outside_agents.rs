@@ -165,7 +165,8 @@ fn a_failure_of_goose_s_model_is_no_answer() {
     with_loopback_only(|| {
         let mut real = goose();
         real.machine.set_env("GOOSE_PROVIDER_SKIP_BACKOFF", "true");
-        let failures: [(fn() -> Reply, &str); 3] = [
+        type Failure = fn() -> Reply;
+        let failures: [(Failure, &str); 3] = [
             (|| Reply::error(500, "server_error", "on fire"), "on fire"),
             (|| Reply::text(""), "empty response"),
             (Reply::overflow, "context"),
