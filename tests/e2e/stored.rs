@@ -13,9 +13,9 @@ fn machine_with_sample() -> Machine {
 }
 
 /// The sample's working directory and model are long gone.
-fn bring_here<'a>(machine: &'a Machine, name: &str) -> Task<'a> {
+fn bring_here<'a>(machine: &'a Machine, name: &str, code: i32) -> Task<'a> {
     let task = machine.task(name);
-    task.verb("resume").args(&["-C", ".", "--refresh-env", "--base-url", &machine.model.url()]).ok();
+    task.verb("resume").args(&["-C", ".", "--refresh-env", "--base-url", &machine.model.url()]).exits(code);
     task
 }
 
@@ -38,7 +38,7 @@ fn format_1_reads_as_it_did() {
 fn an_interrupted_task_of_format_1_gets_its_result_and_its_mail() {
     let machine = machine_with_sample();
 
-    let task = bring_here(&machine, "interrupted");
+    let task = bring_here(&machine, "interrupted", 0);
 
     assert_eq!(task.wait(), "echo: Dropped");
     let request = machine.model.last_request();
@@ -47,22 +47,22 @@ fn an_interrupted_task_of_format_1_gets_its_result_and_its_mail() {
 }
 
 #[test]
-fn a_conversation_of_format_1_goes_on_with_its_reasoning_and_its_message_ids() {
+fn a_conversation_of_format_1_goes_on_with_its_calls_and_its_message_ids() {
     let machine = machine_with_sample();
-    let task = bring_here(&machine, "answered");
+    let task = bring_here(&machine, "answered", 0);
 
     task.verb("send").args(&["Another text", "--id", "greeting"]).exits(2);
 
     assert_eq!(task.ask("More"), "echo: More");
     let request = machine.model.last_request();
     assert_eq!(request.users(), ["Write a.txt", "Grüße", "More"]);
-    assert_eq!(request.thoughts(), ["Start small."]);
+    request.results()[2].assert_has("one");
 }
 
 #[test]
 fn a_call_that_waits_in_format_1_can_be_approved() {
     let machine = machine_with_sample();
-    let task = bring_here(&machine, "held");
+    let task = bring_here(&machine, "held", 3);
 
     task.verb("approve").ok();
 

@@ -50,6 +50,7 @@ fn each_message_goes_into_the_same_conversation() {
     agent.end_command("a", "3 files compiled");
     agent.answer("Built");
     assert_eq!(task.wait(), "Built");
+    assert_eq!(task.status()["progress"]["percent"], 100);
 
     task.drop_file("next.txt", "Test it");
     let mut agent = puppet.accept();
@@ -57,7 +58,6 @@ fn each_message_goes_into_the_same_conversation() {
     agent.answer("Tested");
 
     assert_eq!((task.reply("next.md"), task.reply("prompt.md")), ("Tested".into(), "Built".into()));
-    assert_eq!(task.status()["progress"]["percent"], 100);
     task.verb("logs").ok().assert_has("make").assert_has("3 files compiled").assert_lacks("replayed");
 }
 
