@@ -38,18 +38,21 @@ pub fn history() {
 }
 
 pub fn listener() {
-    for count in [1000, 10_000] {
-        let machine = warm_machine();
-        let task = machine.spawn_with("Answer each note.", &["--listener"]);
-        let (inbox, outbox, began) = (task.path("inbox"), task.path("outbox"), Instant::now());
-        (0..count).for_each(|number| fs::write(inbox.join(format!("{number:05}.txt")), "a note").unwrap());
-        task.verb("wait").timed();
-        report(&format!("listener_{count}_a_second"), count as f64 / began.elapsed().as_secs_f64());
-        assert_eq!(
-            (fs::read_dir(outbox).unwrap().count(), machine.model.request_count()),
-            (count, count + 1)
-        );
-    }
+    // In turns, so that a change in the machine's load touches both.
+    let samples: Vec<_> = (0..5).map(|_| [1000, 10_000].map(answers_a_second)).collect();
+    report("listener_1000_a_second", median(5, |at| samples[at][0]));
+    report("listener_10000_a_second", median(5, |at| samples[at][1]));
+}
+
+fn answers_a_second(files: usize) -> f64 {
+    let machine = warm_machine();
+    let task = machine.spawn_with("Answer each note.", &["--listener"]);
+    let (inbox, outbox, began) = (task.path("inbox"), task.path("outbox"), Instant::now());
+    (0..files).for_each(|number| fs::write(inbox.join(format!("{number:05}.txt")), "a note").unwrap());
+    task.verb("wait").timed();
+    let elapsed = began.elapsed();
+    assert_eq!((fs::read_dir(outbox).unwrap().count(), machine.model.request_count()), (files, files + 1));
+    files as f64 / elapsed.as_secs_f64()
 }
 
 /// Supervisor and agents are killed while every task is in the middle of a command.

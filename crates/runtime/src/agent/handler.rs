@@ -89,13 +89,15 @@ impl RealHandler {
             Effect::Ask { question, request } => {
                 check_workdir(state)?;
                 let live = self.paths.live.clone();
-                let (mut stream, is_shown) = (Stream::new(&live, state.seq), question == Question::Work);
-                let mut on_text = |text: &str| {
-                    if is_shown {
-                        stream.add(text);
-                    }
+                let client = &mut self.kit(state)?.client;
+                let reply = if question == Question::Work {
+                    Stream::new(&live, state.seq)
+                        .show(async |on_text| client.ask(&request, on_text).await)
+                        .await
+                } else {
+                    client.ask(&request, &mut |_| {}).await
                 };
-                question.answered(self.kit(state)?.client.ask(&request, &mut on_text).await)
+                question.answered(reply)
             }
             Effect::Run { folder, purpose, job } => self.run(state, folder, purpose, job).await?,
             Effect::Await { folder, purpose } => {
