@@ -159,3 +159,21 @@ fn verify_finds_damage_before_a_snapshot() {
     task.verb("repair").ok();
     assert_eq!(task.ask("echo again"), "again");
 }
+
+/// Only a reader that starts from a snapshot can overlook the damage.
+#[test]
+fn a_rewind_leaves_a_snapshot_that_spares_reading_the_log() {
+    let machine = Machine::new();
+    let task = machine.spawn("early");
+    task.wait();
+    let first = task.verb("checkpoints").json().as_array().unwrap().last().unwrap()["id"].to_string();
+    machine.model.script([Reply::text("x".repeat(300_000))]);
+    task.ask("long");
+    task.until_no_agent();
+    task.verb("rewind").args(&["--to", &first]).ok();
+    task.until_no_agent();
+    let before = task.state();
+    damage(&task, "turn_ended", garble);
+    assert_eq!(task.state(), before);
+    task.verb("verify").fails(125);
+}

@@ -1,5 +1,6 @@
 //! Long histories, long queues and many tasks.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -34,6 +35,9 @@ pub fn history() {
         };
         report(&format!("history_{name}_resume_ms"), median(11, resumed));
         report(&format!("history_{name}_agent_peak_mib"), peak_mib(task.agent()));
+        report(&format!("history_{name}_supervisor_peak_mib"), peak_mib(task.supervisor()));
+        // It ends too soon to be looked at, so it is held to the bound instead.
+        task.verb("status").after_shell("ulimit -d 20000").ok();
     }
 }
 
@@ -85,7 +89,8 @@ pub fn crowd() {
     long_wait("all are done", || {
         rows().iter().all(|row| row["answer"].as_str().is_some_and(|it| it.starts_with("through")))
     });
-    report("crowd_runs_a_task", machine.read("runs").lines().count() as f64 / TASKS as f64);
+    let runs = machine.read("runs");
+    assert_eq!((runs.lines().count(), runs.lines().collect::<BTreeSet<_>>().len()), (TASKS, TASKS));
 }
 
 pub fn stored() {
@@ -115,13 +120,23 @@ pub fn stored() {
         report(&format!("idle_cpu_percent_{size}"), (busy_time(supervisor) - before).as_secs_f64() * 10.0);
         report(&format!("idle_supervisor_mib_{size}"), pss_mib(&[supervisor]));
     }
-    machine.cli(&["shutdown"]).ok();
-    oldest.verb("resume").after_shell("ulimit -n 1024").ok();
-    thread::sleep(Duration::from_secs(10));
     let newest = machine.task(machine.cli(&["list", "--limit", "1"]).json()[0]["id"].as_str().unwrap());
-    let (inbox, next, began) = (newest.path("inbox"), machine.model.request_count() + 1, Instant::now());
-    fs::write(inbox.join("note.txt"), "hello").unwrap();
-    report("drop_among_20000_ms", ms(machine.model.until_request(next).received - began));
+    let inbox = newest.path("inbox");
+    // Polling is what is left where the kernel gives no more watches.
+    for how in ["watch", "poll"] {
+        machine.cli(&["shutdown"]).ok();
+        oldest.verb("resume").env("BASIS_TASKS_WATCH", how).after_shell("ulimit -n 1024").ok();
+        thread::sleep(Duration::from_secs(10));
+        let dropped = |_| {
+            let (next, began) = (machine.model.request_count() + 1, Instant::now());
+            fs::write(inbox.join("note.txt"), "hello").unwrap();
+            let time = ms(machine.model.until_request(next).received - began);
+            newest.wait();
+            newest.until_no_agent();
+            time
+        };
+        report(&format!("drop_among_20000_{how}_ms"), median(5, dropped));
+    }
 }
 
 /// The processor time of all its threads.

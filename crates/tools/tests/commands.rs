@@ -11,7 +11,6 @@ use crate::rig::{GATED, KEY, Rig, is_alive, kill, until};
 async fn one_keeper_runs_command_after_command_and_leaves_nothing() {
     let rig = Rig::new();
     let mut agent = rig.agent();
-    agent.warm();
     let mut keepers = Vec::new();
     for (folder, (end, exit)) in (1..).zip([("exit 37", Exit::Code(37)), ("kill 0", Exit::Signal(15))]) {
         let job = rig.job(&format!("echo $PPID > keeper; cat; echo a; echo b >&2; echo c; {end}"));

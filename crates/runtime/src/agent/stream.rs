@@ -57,9 +57,8 @@ impl<'a> Stream<'a> {
 
 impl Drop for Stream<'_> {
     fn drop(&mut self) {
-        if self.file.is_some() {
-            let _ = fs::remove_file(self.path);
-        }
+        // A killed agent may have left one, too.
+        let _ = fs::remove_file(self.path);
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the holder of a task's lock does with its files.
 
-use std::{collections::BTreeMap, io::ErrorKind, path::PathBuf};
+use std::{cell::Cell, collections::BTreeMap, io::ErrorKind, path::PathBuf};
 
 use basis_tasks_core::{Digest, Event, Mail, MessageId, Owed, Receipt, Record, State};
 
@@ -90,13 +90,20 @@ impl<F: DiskFile> Writer<F> {
         log.file.forget_cache(offset);
         folder.sync_name()?;
         let saved = saved.map(|saved| (saved.state, saved.position));
-        let (state, end) = replay(&log.path, saved, |from, visit| log.read(from, visit))?;
+        let snapshot_due = Cell::new(snapshot::next_due(offset, bytes));
+        let (state, end) = replay(&log.path, saved, |from, visit| {
+            // A rewind makes the snapshot useless, so a new one is due as if there were none.
+            if from == Position::START {
+                snapshot_due.set(snapshot::next_due(0, 0));
+            }
+            log.read(from, visit)
+        })?;
         let torn = log.length()?.saturating_sub(end.offset);
         if torn > 0 {
             tracing::warn!(bytes = torn, after = end.seq, "dropping a torn end of the log");
             log.file.truncate(end.offset).and_then(|()| log.file.sync()).doing("shorten", &log.path)?;
         }
-        let snapshot_due = snapshot::next_due(offset, bytes);
+        let snapshot_due = snapshot_due.get();
         Ok((Self { log, end, synced: end, snapshot_due, ids: None, turned_down: BTreeMap::new() }, state))
     }
 

@@ -82,12 +82,6 @@ impl Keepers {
         }
     }
 
-    /// Starts a keeper ahead of need. A failure is left for [`Self::run`] to meet.
-    pub fn warm(&mut self) {
-        self.idle = self.take_keeper().ok();
-        self.spare = self.take_spare().ok();
-    }
-
     /// Runs a command. It is sent on the first poll; if the future is then dropped, [`Self::wait`] goes on.
     ///
     /// After an error, such as a full disk, [`Self::settle_trace`] tells whether it began.
