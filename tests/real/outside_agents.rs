@@ -49,16 +49,6 @@ impl Real {
     }
 }
 
-impl Drop for Real {
-    /// Asking for the list of models is no fault, though the scripted model has none.
-    fn drop(&mut self) {
-        self.machine.kill_everything();
-        let mut complaints = self.machine.model.take_complaints();
-        complaints.retain(|complaint| !complaint.ends_with("GET /v1/models"));
-        assert!(complaints.is_empty() || std::thread::panicking(), "{complaints:?}");
-    }
-}
-
 fn goose() -> Real {
     let mut machine = Machine::without_provider();
     let host = format!("http://{}", machine.model.address());

@@ -69,3 +69,23 @@ fn resume_checks_a_shell_agents_call_again() {
 
     assert_eq!((state.thread.answer.as_deref(), exits.len()), (Some("made"), 0));
 }
+
+/// Or the change would wait out the pause with a guard that a person's edit makes stale.
+#[test]
+fn a_pause_drops_a_change_that_is_only_being_prepared() {
+    use basis_tasks_core::*;
+
+    let time = Timestamp::from_unix_millis(0);
+    let created = Created::new(TaskId::from_seed(""), "", Settings::default(), Briefing::default());
+    let began = State::new(created, time);
+    let mut paused = began.clone();
+    apply(
+        &mut paused,
+        &Record { seq: began.seq + 1, time, receipt: None, event: Event::Paused { now: false } },
+    );
+
+    let change = FileChange::Write { path: "a.txt".into(), content: String::new() };
+    let effect = Effect::Prepare { call: CallId { reply: 1, index: 0 }, change };
+    assert!(interrupts(&began, &paused, &effect));
+    assert!(!interrupts(&began, &began, &effect));
+}

@@ -21,7 +21,10 @@ pub(super) fn serve(stream: impl Read + Write, shared: &Shared) -> io::Result<()
             Ok(request) => (request.protocol, shared.answer(request)),
             Err(complaint) => {
                 let reply = Reply::error(400, "invalid_request_error", &complaint);
-                shared.complaints.lock().unwrap().push(complaint);
+                // Other programs ask for the list of models. That is no fault, though there is none.
+                if !complaint.ends_with("GET /v1/models") {
+                    shared.complaints.lock().unwrap().push(complaint);
+                }
                 (Protocol::Chat, (0, reply))
             }
         };

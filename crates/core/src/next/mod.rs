@@ -57,7 +57,7 @@ pub fn interrupts(began: &State, state: &State, effect: &Effect) -> bool {
         Effect::Run { folder, .. } | Effect::Await { folder, .. } => {
             custody(state, *folder) != custody(began, *folder)
         }
-        Effect::ListTools => {
+        Effect::ListTools | Effect::Prepare { .. } => {
             state.is_halted() || state.thread.turn.as_ref().is_none_or(|turn| turn.fate.is_some())
         }
         Effect::Outside(effect) => crate::outside::next::interrupts(began, state, effect),
