@@ -34,7 +34,9 @@ fn seconds(file: &str) -> f64 {
 pub fn steps() {
     for (shape, file) in [("chain", chain as fn(usize) -> String), ("fan_in", fan_in), ("for_each", for_each)]
     {
-        let [small, large] = [100, 1000].map(|steps| median(3, |_| seconds(&file(steps))));
+        // In turns, so that a change in the machine's load touches both.
+        let samples: Vec<_> = (0..5).map(|_| [100, 1000].map(|steps| seconds(&file(steps)))).collect();
+        let [small, large] = [0, 1].map(|size| median(5, |at| samples[at][size]));
         report(&format!("workflow_{shape}_100_s"), small);
         report(&format!("workflow_{shape}_1000_s"), large);
         report(&format!("workflow_{shape}_ratio"), large / small);
