@@ -77,12 +77,15 @@ fn a_pause_drops_a_change_that_is_only_being_prepared() {
 
     let time = Timestamp::from_unix_millis(0);
     let created = Created::new(TaskId::from_seed(""), "", Settings::default(), Briefing::default());
-    let began = State::new(created, time);
-    let mut paused = began.clone();
-    apply(
-        &mut paused,
-        &Record { seq: began.seq + 1, time, receipt: None, event: Event::Paused { now: false } },
-    );
+    let after = |mut state: State, event| {
+        let record = Record { seq: state.seq + 1, time, receipt: None, event };
+        apply(&mut state, &record);
+        state
+    };
+    let asked =
+        after(State::new(created, time), Event::Received(Letter::new(MessageId::prompt(), "go").into()));
+    let began = after(asked, Event::TurnStarted { message: MessageId::prompt() });
+    let paused = after(began.clone(), Event::Paused { now: false });
 
     let change = FileChange::Write { path: "a.txt".into(), content: String::new() };
     let effect = Effect::Prepare { call: CallId { reply: 1, index: 0 }, change };
