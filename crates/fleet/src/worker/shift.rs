@@ -6,8 +6,11 @@ use std::{
     time::Duration,
 };
 
-use basis_tasks_core::{Block, BlockKind, Control, Mail, Seq, TaskId};
-use basis_tasks_runtime::engine::{self, SystemClock};
+use basis_tasks_core::{Block, BlockKind, Control, Mail, TaskId};
+use basis_tasks_runtime::{
+    engine::{self, SystemClock},
+    seam::{CRASH_LOOP, Deaths},
+};
 use basis_tasks_store::{self as store, Crew, Store};
 use temporalio_macros::activities;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
@@ -25,8 +28,6 @@ use crate::{
 };
 
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(HEARTBEAT_TIMEOUT.as_secs() / 5);
-/// Deaths in a row, with no progress in the log between them, that make a crash loop.
-const CRASH_LOOP: u32 = 8;
 /// How long an agent gets to leave in good order.
 const LEAVING: Duration = Duration::from_secs(3);
 
@@ -67,7 +68,7 @@ struct Shift<'a> {
 
 impl Shift<'_> {
     async fn run(&self) -> Result<()> {
-        let (mut slot, mut deaths, mut progress) = (None, 0, 0);
+        let (mut slot, mut deaths) = (None, Deaths::default());
         loop {
             let wanted = async {
                 let Some(takes_a_slot) = self.look().await else { return false };
@@ -88,7 +89,7 @@ impl Shift<'_> {
                 && *self.site.phase.borrow() == Phase::Working
                 && !self.context.is_cancelled()
             {
-                self.note_death(status, &mut deaths, &mut progress).await?;
+                self.note_death(status, &mut deaths).await?;
             }
         }
     }
@@ -159,14 +160,14 @@ impl Shift<'_> {
     }
 
     /// Waits longer after each death without progress, and at last blocks the task.
-    async fn note_death(&self, status: ExitStatus, deaths: &mut u32, progress: &mut Seq) -> Result<()> {
+    async fn note_death(&self, status: ExitStatus, deaths: &mut Deaths) -> Result<()> {
         self.site.metrics.add(Count::Deaths);
         let id = self.id.clone();
         let (state, _) = self.site.ask(move |store| store.load(&id)).await?;
-        *deaths = if *progress == state.life.progress { *deaths + 1 } else { 1 };
-        *progress = state.life.progress;
-        tracing::warn!(task = %self.id, %status, in_a_row = *deaths, "agent died");
-        if *deaths >= CRASH_LOOP && !state.is_halted() {
+        deaths.add(state.life.progress);
+        let deaths = deaths.count;
+        tracing::warn!(task = %self.id, %status, in_a_row = deaths, "agent died");
+        if deaths >= CRASH_LOOP && !state.is_halted() {
             let (id, host) = (self.id.clone(), &self.site.host.name);
             let reason = format!(
                 "crash loop: the agent died {deaths} times in a row without progress; \
@@ -178,8 +179,8 @@ impl Shift<'_> {
                 engine::take_mail(store, &id, &SystemClock, || ())
             };
             self.site.ask(post).await?;
-        } else if *deaths > 1 {
-            sleep(Duration::from_millis(25 << (*deaths - 1).min(11))).await;
+        } else if deaths > 1 {
+            sleep(Duration::from_millis(25 << (deaths - 1).min(11))).await;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ mod contact;
 mod inboxes;
 mod line;
 mod post;
-mod restarts;
+pub(crate) mod restarts;
 mod stop;
 
 use std::{

@@ -5,10 +5,10 @@ use std::time::Duration;
 use basis_tasks_core::Seq;
 
 /// Deaths in a row, with no progress in the log between them, that make a crash loop.
-pub(super) const CRASH_LOOP: u32 = 8;
+pub const CRASH_LOOP: u32 = 8;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Deaths {
+pub struct Deaths {
     pub count: u32,
     progress: Seq,
 }
