@@ -30,11 +30,13 @@ pub struct Args {
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
         let status = context.tasks.status(&context.tasks.find(&self.task)?)?;
-        match context.whereabouts(&status.id) {
-            _ if !context.json => output::line(describe(context, &status)),
-            Some((_, fleet)) => output::json(&InFleet { status: &status, fleet }),
-            None => output::json(&status),
-        }?;
+        if !context.json {
+            output::line(describe(context, &status))?;
+        } else if let Some((_, fleet)) = context.whereabouts(&status.id) {
+            output::json(&InFleet { status: &status, fleet })?;
+        } else {
+            output::json(&status)?;
+        }
         warn_if_stranded(context, std::slice::from_ref(&status));
         Ok(Exit::Done)
     }
