@@ -149,8 +149,8 @@ impl Machine {
         process::marked_with(&self.home)
     }
 
-    /// Ends every process as a power cut would: none lives to see another die.
-    pub fn kill_everything(&self) {
+    /// Stops all its processes, and gives them.
+    pub fn freeze(&self) -> Vec<Pid> {
         let mut frozen = Vec::new();
         // A process in the middle of `exec` shows no environment, so one empty look proves little.
         let mut empty_looks = 0;
@@ -160,6 +160,12 @@ impl Machine {
             found.iter().for_each(|&pid| process::signal(pid, Signal::STOP));
             frozen.extend(found);
         }
+        frozen
+    }
+
+    /// Ends every process as a power cut would: none lives to see another die.
+    pub fn kill_everything(&self) {
+        let mut frozen = self.freeze();
         // Children first: the kernel wakes a stopped process group whose parent dies.
         frozen.sort_by_cached_key(|&pid| {
             std::cmp::Reverse(std::iter::successors(Some(pid), |&pid| process::parent(pid)).count())

@@ -40,7 +40,7 @@ fn on_another_host_a_command_is_unknown_and_the_worker_that_lost_it_ends_it() {
     let shell = command.shell();
     let other = fleet.worker("bob", &[]);
 
-    let processes = frozen.freeze();
+    let processes = frozen.machine.freeze();
     assert_eq!(task.wait(), "went on");
     client.model.last_request().results()[0].to_lowercase().assert_has("outcome unknown");
     task.until_no_agent();

@@ -1,14 +1,8 @@
 //! A fleet on loopback. Each worker is a machine of its own, with its own home, key and data dir.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use basis_tasks_tests::{
-    process::{Pid, Signal},
-    *,
-};
+use basis_tasks_tests::*;
 
 pub struct Fleet {
     /// It has the scripted model, but no key and no worker.
@@ -87,20 +81,6 @@ impl Drop for Fleet {
 }
 
 impl Worker {
-    /// Stops all its processes, and gives them.
-    pub fn freeze(&self) -> BTreeSet<Pid> {
-        let mut frozen = BTreeSet::new();
-        // A process in the middle of `exec` shows no environment, so one look proves little.
-        let mut quiet_looks = 0;
-        while quiet_looks < 2 {
-            let found: Vec<_> =
-                self.machine.processes().into_iter().filter(|pid| frozen.insert(*pid)).collect();
-            found.iter().for_each(|&pid| process::signal(pid, Signal::STOP));
-            quiet_looks = if found.is_empty() { quiet_looks + 1 } else { 0 };
-        }
-        frozen
-    }
-
     pub fn host(&self) -> String {
         self.machine.read(self.machine.data.join("fleet/host")).split(' ').next().unwrap().to_owned()
     }

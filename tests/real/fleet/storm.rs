@@ -122,7 +122,7 @@ fn strike(fleet: &Fleet, workers: &mut [Worker], fault: Fault, release: impl FnO
             workers[n].process = Worker::launch(&workers[n].machine, &SLOTS);
         }
         Fault::Freeze(n) => {
-            let frozen = workers[n].freeze();
+            let frozen = workers[n].machine.freeze();
             release();
             let held = format!(
                 "SELECT id FROM basis_tasks.tasks JOIN basis_tasks.records ON task = id AND seq = last_seq
