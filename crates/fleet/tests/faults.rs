@@ -8,7 +8,7 @@ use basis_tasks_store::{Audience, Store};
 
 use crate::{
     database::Database,
-    owner::{Owner, create, id, message, received, record, records},
+    owner::{Owner, create, id, message, received, record},
 };
 
 const A: &str = "aa0000000001";
@@ -35,7 +35,7 @@ fn a_deposed_agent_writes_nothing() {
     frozen.mark_storage_block(&task, "stale").unwrap();
     drop(stale);
     owner.add(received("m", "fresh"));
-    assert_eq!(records(&successor, &task).unwrap()[2..], [record(3, received("m", "fresh"))]);
+    assert_eq!(successor.records(&task).unwrap()[2..], [record(3, received("m", "fresh"))]);
     assert_eq!(
         (successor.replies(&task, 0).unwrap(), successor.storage_block(&task).unwrap()),
         (vec![], None)

@@ -42,6 +42,16 @@ pub trait Store: Send + Sync {
     /// Fails with [`Rewritten`](Error::Rewritten) if the log no longer holds `from`.
     fn read(&self, id: &TaskId, from: Position, visit: &mut Visit<'_>) -> Result<Position>;
 
+    /// The whole log, in memory.
+    fn records(&self, id: &TaskId) -> Result<Vec<Record>> {
+        let mut records = Vec::new();
+        self.read(id, Position::START, &mut |record| {
+            records.push(record);
+            ControlFlow::Continue(())
+        })?;
+        Ok(records)
+    }
+
     /// Takes the task's lock, unless another holds it. It outwaits probes, but not a holder.
     fn lock(&self, id: &TaskId) -> Result<Option<Box<dyn Journal>>>;
 

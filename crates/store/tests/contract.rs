@@ -5,7 +5,7 @@ use std::{ffi::OsString, ops::ControlFlow, os::unix::ffi::OsStringExt, thread, t
 use basis_tasks_core::{Control, Digest, Event, Mail, Outcome, Owed, TaskId};
 use basis_tasks_store::{Audience, Env, Error, MAX_BATCH, Position, Store};
 
-use crate::owner::{Owner, create, id, message, received, record, records};
+use crate::owner::{Owner, create, id, message, received, record};
 
 const A: &str = "aa0000000001";
 const B: &str = "aa0000000002";
@@ -102,7 +102,7 @@ fn records_come_back_from_any_position(Subject { store, .. }: Subject) {
         };
         position = store.read(&task, position, &mut one).unwrap();
     }
-    assert_eq!((position, &seen), (end, &records(store, &task).unwrap()));
+    assert_eq!((position, &seen), (end, &store.records(&task).unwrap()));
     assert_eq!(seen[2], record(3, received("m", "line\nbreak, \"kind\": \u{0} é")));
 }
 
@@ -114,7 +114,7 @@ fn only_the_next_record_can_be_appended(Subject { store, .. }: Subject) {
         assert!(matches!(result, Err(Error::OutOfSequence { expected: 3, .. })));
     }
     owner.add(Event::Tick);
-    assert_eq!(records(store, &task).unwrap().len(), 3);
+    assert_eq!(store.records(&task).unwrap().len(), 3);
 }
 
 fn the_lock_has_one_holder_and_outwaits_probes(Subject { store, .. }: Subject) {

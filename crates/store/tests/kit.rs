@@ -49,7 +49,7 @@ impl Files {
     }
 
     pub fn records(&self) -> Result<Vec<Record>> {
-        records(&self.store, &self.task)
+        self.store.records(&self.task)
     }
 }
 

@@ -1,12 +1,12 @@
 //! Tasks, records and lock holders, for any store.
 
-use std::{ops::ControlFlow, sync::Arc};
+use std::sync::Arc;
 
 use basis_tasks_core::{
     Briefing, Created, Event, Letter, Mail, MessageId, Record, Settings, State, TaskId, Timestamp, admit,
     apply,
 };
-use basis_tasks_store::{Env, Journal, Position, Result, Store};
+use basis_tasks_store::{Env, Journal, Result, Store};
 
 pub fn id(text: &str) -> MessageId {
     text.to_owned().into()
@@ -30,15 +30,6 @@ pub fn create(store: &dyn Store, task: &str, name: Option<&str>) -> Result<TaskI
     let created = Created { name: name.map(str::to_owned), ..created };
     let records = [record(1, Event::Created(Box::new(created))), record(2, received("prompt", "work"))];
     store.create(&task, name, &records, &Env::new()).map(|()| task)
-}
-
-pub fn records(store: &dyn Store, task: &TaskId) -> Result<Vec<Record>> {
-    let mut all = Vec::new();
-    store.read(task, Position::START, &mut |record| {
-        all.push(record);
-        ControlFlow::Continue(())
-    })?;
-    Ok(all)
 }
 
 /// The holder of a lock, doing what an agent does.

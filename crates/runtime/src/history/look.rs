@@ -1,12 +1,9 @@
 //! Looking at a task's past. Nothing here writes to a log or starts anything.
 
-use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
-use basis_tasks_core::{
-    CallId, Checkpoint, Entry, FilesState, Moment, Record, Seq, TaskId, TaskReport, Timeline,
-};
+use basis_tasks_core::{CallId, Checkpoint, Entry, FilesState, Moment, Seq, TaskId, TaskReport, Timeline};
 use basis_tasks_repo::ChangeKind;
-use basis_tasks_store::Position;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -71,7 +68,7 @@ impl FileChange {
 impl Tasks {
     /// Oldest first, with those that a rewind has undone and the forks made at each.
     pub fn checkpoints(&self, task: &TaskId) -> Result<Vec<Checkpoint>> {
-        let mut checkpoints = Timeline::of(&self.records(task)?)?.checkpoints().to_vec();
+        let mut checkpoints = Timeline::of(&self.store.records(task)?)?.checkpoints().to_vec();
         for id in self.store.ids()? {
             // Another task's damage is no reason to fail.
             let origin = self.store.load(&id).ok().and_then(|(state, _)| state.life.history.origin);
@@ -85,7 +82,7 @@ impl Tasks {
 
     /// The task as of checkpoint `at`, or as it is now.
     pub fn transcript(&self, task: &TaskId, at: Option<Seq>) -> Result<Transcript> {
-        let records = self.records(task)?;
+        let records = self.store.records(task)?;
         let whole = Timeline::of(&records)?;
         let (report, timeline) = match at {
             None => (self.status(task)?.report, whole),
@@ -106,7 +103,7 @@ impl Tasks {
 
     /// What has changed in the worktree: by default from its start to the files as they are now.
     pub fn diff(&self, task: &TaskId, from: Option<Seq>, to: Option<Seq>) -> Result<Diff> {
-        let records = self.records(task)?;
+        let records = self.store.records(task)?;
         let timeline = Timeline::of(&records)?;
         let state = timeline.state();
         let worktree = self.worktree(state)?;
@@ -134,14 +131,5 @@ impl Tasks {
             let hint = format!("`basis-tasks show {task}` gives the ids of its calls");
             by_models_id().ok_or_else(|| Error::refused(bad).with_hint(hint))
         })
-    }
-
-    pub(super) fn records(&self, task: &TaskId) -> Result<Vec<Record>> {
-        let mut records = Vec::new();
-        self.store.read(task, Position::START, &mut |record| {
-            records.push(record);
-            ControlFlow::Continue(())
-        })?;
-        Ok(records)
     }
 }

@@ -26,7 +26,7 @@ impl Tasks {
     pub fn fork(&self, task: &TaskId, at: Seq, name: Option<&str>) -> Result<Status> {
         self.require_person("fork a task, as the fork would be outside its budgets")?;
         name.map(check_name).transpose()?;
-        let records = self.records(task)?;
+        let records = self.store.records(task)?;
         let timeline = Timeline::of(&records)?;
         let origin = timeline.state();
         let (id, env) = (TaskId::from_seed(unique_seed()), self.store.env(task)?);
@@ -62,7 +62,7 @@ impl Tasks {
     pub fn rewind(&self, task: &TaskId, to: Seq) -> Result<Rewound> {
         self.require_person("rewind a task")?;
         let idle = self.hold_idle(task)?.refuse_if_cancelled()?;
-        let records = self.records(task)?;
+        let records = self.store.records(task)?;
         let timeline = Timeline::of(&records)?;
         timeline.checkpoint(to)?;
         self.require_still_worktree(&idle.state)?;
@@ -92,7 +92,7 @@ impl Tasks {
             return Err(Error::refused("there is nothing to update; give --set, --result or --args"));
         }
         let idle = self.hold_idle(task)?.refuse_if_cancelled()?;
-        let edits = Timeline::of(&self.records(task)?)?.plan_edits(updates)?;
+        let edits = Timeline::of(&self.store.records(task)?)?.plan_edits(updates)?;
         let worktree = self.made_worktree(&idle.state)?;
         let is_in_place = !matches!(idle.state.life.history.files, FilesState::ToRestore(_));
         let files =

@@ -19,10 +19,10 @@ mod messages;
 mod outcomes;
 mod workflow;
 
-use std::{collections::BTreeMap, ops::ControlFlow};
+use std::collections::BTreeMap;
 
-use basis_tasks_core::{Record, Replayer, State, TaskId};
-use basis_tasks_store::{Position, Result, Store};
+use basis_tasks_core::{Replayer, State};
+use basis_tasks_store::{Result, Store};
 use case::Case;
 
 use crate::{machine::Machine, process::Process};
@@ -66,7 +66,7 @@ pub fn judge(fate: &Process) -> Result<()> {
     }
     let mut logs = BTreeMap::new();
     for task in tasks {
-        let (records, (state, _)) = (read_log(&store, &task)?, store.load(&task)?);
+        let (records, (state, _)) = (store.records(&task)?, store.load(&task)?);
         let paths = store.paths(&task);
         let mut machine = fate.here()?;
         if machine.files.find(&paths.folder.join("snapshot")).is_ok() {
@@ -90,15 +90,6 @@ pub fn judge(fate: &Process) -> Result<()> {
         machine.check(verdict);
     }
     Ok(())
-}
-
-fn read_log(store: &impl Store, task: &TaskId) -> Result<Vec<Record>> {
-    let mut records = Vec::new();
-    store.read(task, Position::START, &mut |record| {
-        records.push(record);
-        ControlFlow::Continue(())
-    })?;
-    Ok(records)
 }
 
 fn loading_equals_replaying(case: &Case<'_>) -> Verdict {
