@@ -13,9 +13,9 @@ pub const CLEARED_NOTE: &str = "[Cleared to save room. To see it again, read_fil
 /// How the path begins that `read_file` gives a cleared output for.
 const PATH_PREFIX: &str = "cleared-output:";
 
-/// The clearing that is due before the next request, if one is.
-pub(crate) fn due(state: &State) -> Option<Event> {
-    if !compaction::is_past_threshold(state) {
+/// The clearing that is due before a request of `tokens`, if one is.
+pub(crate) fn due(state: &State, tokens: u64) -> Option<Event> {
+    if !compaction::is_past_threshold(state, tokens) {
         return None;
     }
     let entries = &state.conversation.entries;

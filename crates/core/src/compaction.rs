@@ -29,20 +29,20 @@ pub(crate) fn context_tokens(state: &State) -> u64 {
     tokens.saturating_add(uncounted).max(least)
 }
 
-/// Whether the next request would come close to a known context window, or be large in spite of clearing.
-pub(crate) fn is_due(state: &State) -> bool {
-    if is_past_threshold(state) && is_mostly_calls(&state.conversation.entries) {
+/// Whether a request of `tokens` would come close to a known context window, or be large in spite of clearing.
+pub(crate) fn is_due(state: &State, tokens: u64) -> bool {
+    if is_past_threshold(state, tokens) && is_mostly_calls(&state.conversation.entries) {
         return true;
     }
     let Some(window) = state.limits().context_window else { return false };
     let for_reply = state.settings.max_output_tokens.unwrap_or(0).clamp(window / 5, window / 2);
-    context_tokens(state) > window - for_reply
+    tokens > window - for_reply
 }
 
-/// Whether the context has the size at which it is made smaller to save money.
-pub(crate) fn is_past_threshold(state: &State) -> bool {
+/// Whether a context of `tokens` has the size at which it is made smaller to save money.
+pub(crate) fn is_past_threshold(state: &State, tokens: u64) -> bool {
     let threshold = state.settings.clear_outputs_at.unwrap_or(DEFAULT_THRESHOLD);
-    threshold > 0 && context_tokens(state) >= threshold
+    threshold > 0 && tokens >= threshold
 }
 
 /// As in a job that writes large files. Calls are never cleared, since a model imitates its own.

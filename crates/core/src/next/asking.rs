@@ -29,14 +29,15 @@ pub(super) fn next(state: &State, turn: &Turn, now: Timestamp) -> Step {
     if let Some(step) = crate::mcp::due_listing(state) {
         return step;
     }
-    if let Some(event) = faults::return_to_first_model(state, now).or_else(|| clearing::due(state)) {
+    let tokens = compaction::context_tokens(state);
+    if let Some(event) = faults::return_to_first_model(state, now).or_else(|| clearing::due(state, tokens)) {
         return event.into();
     }
     if let Some(event) = crate::attachments::drop_excess_images(&state.conversation) {
         return event.into();
     }
     let request = &state.conversation.attempt.request;
-    if request.must_compact || !request.has_compacted && compaction::is_due(state) {
+    if request.must_compact || !request.has_compacted && compaction::is_due(state, tokens) {
         let span = compaction::span(&state.conversation, turn)
             .filter(|_| request.overflows < compaction::MAX_OVERFLOWS);
         match (span, &request.fault) {
