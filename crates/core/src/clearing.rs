@@ -4,7 +4,9 @@
 
 use std::sync::Arc;
 
-use crate::{Conversation, Digest, Entry, Event, ReadFile, State, calls_of, compaction, size_of_all};
+use crate::{
+    BuiltinTool, Conversation, Digest, Entry, Event, ReadFile, State, calls_of, compaction, size_of_all,
+};
 
 /// A shorter output would hardly be longer than the note in its place.
 const MIN_OUTPUT_BYTES: usize = 400;
@@ -31,7 +33,7 @@ pub(crate) fn due(state: &State, tokens: u64) -> Option<Event> {
     (saved > size / 4).then_some(Event::OutputsCleared { before })
 }
 
-/// Where the outputs stand that are worth clearing. A person's answer to a question is no output.
+/// Where the outputs stand that are worth clearing.
 fn clearable(entries: &[Arc<Entry>]) -> Vec<usize> {
     let mut found = Vec::new();
     for (at, entry) in entries.iter().enumerate() {
@@ -39,7 +41,8 @@ fn clearable(entries: &[Arc<Entry>]) -> Vec<usize> {
         for (call, index) in calls_of(parts).zip(at + 1..entries.len()) {
             let is_long =
                 matches!(&*entries[index], Entry::ToolResult { text, .. } if text.len() >= MIN_OUTPUT_BYTES);
-            found.extend((is_long && call.name != "ask_user").then_some(index));
+            let is_clearable = BuiltinTool::named(&call.name).is_none_or(|tool| tool.is_result_clearable);
+            found.extend((is_long && is_clearable).then_some(index));
         }
     }
     found

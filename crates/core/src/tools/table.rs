@@ -20,6 +20,8 @@ pub struct BuiltinTool {
     /// Whether a call that was cut off may simply be made again. A file change is safe only once its
     /// hashes are logged, so it does not count.
     pub is_safe_to_repeat: bool,
+    /// Whether an old result may leave the context to save room.
+    pub is_result_clearable: bool,
     pub rule_target: RuleTarget,
 }
 
@@ -58,6 +60,7 @@ pub static BUILTIN_TOOLS: &[BuiltinTool] = &[
             Ok(Intent::Shell { command: arguments.filled("command")?, timeout, is_background })
         },
         is_safe_to_repeat: false,
+        is_result_clearable: true,
         rule_target: RuleTarget::Command,
     },
     BuiltinTool {
@@ -73,6 +76,7 @@ pub static BUILTIN_TOOLS: &[BuiltinTool] = &[
             Ok(Intent::Wait(WaitCall { limit: arguments.seconds("seconds")?, id }))
         },
         is_safe_to_repeat: true,
+        is_result_clearable: true,
         rule_target: RuleTarget::NameOnly,
     },
     BuiltinTool {
@@ -85,6 +89,7 @@ pub static BUILTIN_TOOLS: &[BuiltinTool] = &[
             Ok(Intent::Read(ReadFile { path: arguments.path()?, offset, limit }))
         },
         is_safe_to_repeat: true,
+        is_result_clearable: true,
         rule_target: RuleTarget::ReadPath,
     },
     BuiltinTool {
@@ -99,6 +104,7 @@ pub static BUILTIN_TOOLS: &[BuiltinTool] = &[
             }))
         },
         is_safe_to_repeat: false,
+        is_result_clearable: true,
         rule_target: RuleTarget::WritePath,
     },
     BuiltinTool {
@@ -115,6 +121,7 @@ pub static BUILTIN_TOOLS: &[BuiltinTool] = &[
             }))
         },
         is_safe_to_repeat: false,
+        is_result_clearable: true,
         rule_target: RuleTarget::WritePath,
     },
     BuiltinTool {
@@ -128,6 +135,7 @@ pub static BUILTIN_TOOLS: &[BuiltinTool] = &[
         required: &["steps"],
         intent: |arguments| arguments.get("steps").map(Intent::Plan),
         is_safe_to_repeat: true,
+        is_result_clearable: true,
         rule_target: RuleTarget::NameOnly,
     },
     BuiltinTool {
@@ -137,6 +145,8 @@ pub static BUILTIN_TOOLS: &[BuiltinTool] = &[
         required: &["question"],
         intent: |arguments| arguments.filled("question").map(Intent::Question),
         is_safe_to_repeat: true,
+        // A person's answer is an instruction, which holds however old it is.
+        is_result_clearable: false,
         rule_target: RuleTarget::NameOnly,
     },
     BuiltinTool {
@@ -151,6 +161,7 @@ pub static BUILTIN_TOOLS: &[BuiltinTool] = &[
         },
         // The child's id follows from the call's.
         is_safe_to_repeat: true,
+        is_result_clearable: true,
         rule_target: RuleTarget::NameOnly,
     },
     BuiltinTool {
@@ -163,6 +174,7 @@ pub static BUILTIN_TOOLS: &[BuiltinTool] = &[
             Ok(Intent::Child(ChildCall::Wait(child)))
         },
         is_safe_to_repeat: true,
+        is_result_clearable: true,
         rule_target: RuleTarget::NameOnly,
     },
 ];
