@@ -3,8 +3,8 @@
 use std::{ops::Range, sync::Arc};
 
 use crate::{
-    Conversation, Entry, Fault, OverflowTrial, Part, Phase, State, Turn, Usage, calls_of, size_of_all,
-    transcript,
+    Conversation, Entry, Fault, OverflowTrial, Part, Phase, State, Turn, Uncompacted, Usage, calls_of,
+    size_of_all, transcript,
 };
 
 /// Overflows of one request, those of its summaries included, after which nothing more is tried.
@@ -85,25 +85,31 @@ pub(crate) fn may_have_filled_context(state: &State, usage: &Usage) -> bool {
 
 /// Begins the trial of an unexplained bad request as an overflow, or undoes a compaction that did not help.
 pub(crate) fn follow_trial(conversation: &mut Conversation, fault: &Fault) {
-    if !fault.may_be_overflow {
-        return;
-    }
-    let is_worth_trying = has_grown(conversation);
-    let request = &mut conversation.attempt.request;
-    request.trial = match std::mem::take(&mut request.trial) {
-        OverflowTrial::NotMade if is_worth_trying => OverflowTrial::Summarising,
-        OverflowTrial::Compacted { mut before, turn_start, after } => {
-            // A message may have steered since. After any other change, the summary stays.
-            if let (Some(added), Some(turn)) =
-                (conversation.entries.strip_prefix(&*after), &mut conversation.turn)
-            {
-                before.extend_from_slice(added);
-                (conversation.entries, turn.start) = (before, turn_start);
-            }
-            OverflowTrial::Over
+    match conversation.attempt.request.trial {
+        _ if !fault.may_be_overflow => {}
+        OverflowTrial::NotMade if has_grown(conversation) => {
+            conversation.attempt.request.trial = OverflowTrial::Summarising;
         }
-        other => other,
-    };
+        OverflowTrial::Compacted => {
+            conversation.attempt.request.trial = OverflowTrial::Over;
+            // A message may have steered since. After any other change, the summary stays.
+            let uncompacted = conversation.attempt.uncompacted.as_ref();
+            if let Some(added) = uncompacted.and_then(|it| conversation.entries.strip_prefix(&*it.compacted))
+            {
+                let added = added.to_vec();
+                undo(conversation);
+                conversation.entries.extend(added);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Puts the conversation back as it was before the compactions since the model's last reply.
+pub(crate) fn undo(conversation: &mut Conversation) -> Option<()> {
+    let Uncompacted { entries, turn_start, .. } = conversation.attempt.uncompacted.take()?;
+    (conversation.turn.as_mut()?.start, conversation.entries) = (turn_start, entries);
+    Some(())
 }
 
 /// The entries that a summary should stand for, if there are any but those that must stay.
@@ -154,9 +160,6 @@ pub(crate) fn apply(conversation: &mut Conversation, span: &Range<usize>, summar
     let turn = conversation.turn.as_mut()?;
     let old = &conversation.entries;
     let (head, replaced, tail) = (old.get(..span.start)?, old.get(span.clone())?, old.get(span.end..)?);
-    if !turn.has_acted {
-        conversation.attempt.uncompacted.get_or_insert(old.get(..turn.start)?.to_vec());
-    }
     let said = |text: String| Arc::new(Entry::Assistant(vec![Part::text(text)]));
     let told = |text: String| Arc::new(Entry::User(text));
     let mut new = head.to_vec();

@@ -4,8 +4,8 @@ use std::{ops::Range, sync::Arc};
 
 use crate::{
     Calls, Candidate, Checking, Conversation, Entry, Fault, FaultClass, Flaw, Outage, OverflowTrial, Part,
-    Phase, Price, Reply, Request, Retry, Span, Spent, Stage, State, Stop, Usage, calls_of, clearing, clip,
-    compaction, text_of,
+    Phase, Price, Reply, Request, Retry, Span, Spent, Stage, State, Stop, Uncompacted, Usage, calls_of,
+    clearing, clip, compaction, text_of,
 };
 
 pub(super) fn reply(state: &mut State, reply: &Reply) -> Option<()> {
@@ -171,11 +171,13 @@ pub(super) fn compact(state: &mut State, span: &Range<usize>, summary: &str, usa
         std::mem::take(&mut state.conversation.attempt.request);
     count_reply(state, usage);
     let conversation = &mut state.conversation;
-    let (before, turn_start) = (conversation.entries.clone(), conversation.turn.as_ref()?.start);
+    let (entries, turn_start) = (conversation.entries.clone(), conversation.turn.as_ref()?.start);
     strip(conversation, Part::is_bound_to_prefix);
     compaction::apply(conversation, span, summary)?;
+    let compacted = conversation.entries.clone();
+    conversation.attempt.uncompacted.get_or_insert(Uncompacted { entries, turn_start, compacted });
     if trial == OverflowTrial::Summarising {
-        trial = OverflowTrial::Compacted { before, turn_start, after: conversation.entries.clone() };
+        trial = OverflowTrial::Compacted;
     }
     conversation.attempt.request =
         Request { overflows, tried, unusable, trial, has_compacted: true, ..Request::default() };
@@ -209,8 +211,8 @@ pub(crate) fn strip_opaque(conversation: &mut Conversation) {
 
 /// Leaves out the provider's own data from the parts that `is_stale` picks.
 fn strip(conversation: &mut Conversation, is_stale: impl Fn(&Part) -> bool) {
-    for entry in conversation.entries.iter_mut().chain(conversation.attempt.uncompacted.iter_mut().flatten())
-    {
+    let uncompacted = conversation.attempt.uncompacted.iter_mut().flat_map(|it| &mut it.entries);
+    for entry in conversation.entries.iter_mut().chain(uncompacted) {
         if matches!(&**entry, Entry::Assistant(parts) if parts.iter().any(&is_stale))
             && let Entry::Assistant(parts) = Arc::make_mut(entry)
         {

@@ -6,7 +6,7 @@ use super::{calls, model, push_bounded};
 use crate::{
     Attempt, BlockKind, Calls, Conversation, Entry, Escalation, Lifecycle, MessageId, OUTCOME_UNKNOWN,
     Outcome, Part, PendingEnd, PendingReply, Phase, Remedy, Stage, State, Subject, TaskKind, ToolCall, Turn,
-    Verdict,
+    Verdict, compaction,
     recovery::{Decision, Recovered, Recovery},
 };
 
@@ -116,14 +116,14 @@ pub(super) fn abort(state: &mut State, outcome: &Outcome) -> Option<()> {
 
 pub(super) fn end(state: &mut State, outcome: &Outcome, forget: bool) -> Option<()> {
     let conversation = &mut state.conversation;
+    if !outcome.is_answer() && !conversation.turn.as_ref()?.has_acted {
+        compaction::undo(conversation);
+    }
     let turn = conversation.turn.take()?;
     if let Outcome::Answered(answer) = outcome {
         conversation.answer = Some(answer.clone());
     } else if forget || !turn.has_acted {
         conversation.entries.truncate(turn.start);
-        if let Some(whole) = conversation.attempt.uncompacted.take() {
-            conversation.entries = whole;
-        }
         conversation.starts_with_prompt &= !conversation.entries.is_empty();
         conversation.counted = (0, 0);
     } else {

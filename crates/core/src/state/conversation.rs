@@ -165,8 +165,17 @@ pub struct Attempt {
     pub model: usize,
     pub request: Request,
     pub outage: Option<Outage>,
-    /// The conversation before a compaction that made room for a message which may never fit.
-    pub uncompacted: Option<Vec<Arc<Entry>>>,
+    pub uncompacted: Option<Uncompacted>,
+}
+
+/// What undoes the compactions since the model's last reply. They may have been in vain: the message may
+/// never fit, or the fault may have been no overflow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Uncompacted {
+    pub entries: Vec<Arc<Entry>>,
+    pub turn_start: usize,
+    /// What the first of them left, to tell whether the conversation has changed since.
+    pub compacted: Vec<Arc<Entry>>,
 }
 
 /// The first model is down, and a fallback stands in.
@@ -212,12 +221,7 @@ pub enum OverflowTrial {
     #[default]
     NotMade,
     Summarising,
-    /// With the conversation before and after, so that a compaction which does not help can be undone.
-    Compacted {
-        before: Vec<Arc<Entry>>,
-        turn_start: usize,
-        after: Vec<Arc<Entry>>,
-    },
+    Compacted,
     Over,
 }
 

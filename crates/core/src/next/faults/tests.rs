@@ -218,6 +218,30 @@ fn an_unexplained_bad_request_is_tried_once_as_an_overflow() {
 }
 
 #[test]
+fn a_compaction_for_a_message_that_never_fits_is_undone() {
+    let mut task = grown(Driver::new(|_| ()));
+    task.handle_answer("done").poll();
+    let whole = task.state.conversation.entries.clone();
+    task.send("next", "another").handle_fault(Overflow).handle_answer("the gist");
+    assert!(task.poll_request().1.entries.len() < whole.len());
+
+    assert!(matches!(task.handle_fault(Overflow).outcome(), Some(Outcome::Failed(_))));
+    assert_eq!(task.state.conversation.entries, whole);
+}
+
+#[test]
+fn an_undone_compaction_brings_back_no_reasoning_of_another_model() {
+    let mut task = Driver::new(|settings| *settings = with_models(&["first", "second", "third"]));
+    let reasoning = Part::Opaque(json!({"reasoning_content": "hm"}));
+    task.handle_reply(vec![reasoning, Part::Call(ToolCall::shell("true"))]).handle_exit(0, "");
+    let mut task = grown(task);
+    task.handle_request(unexplained()).handle_answer("the gist").handle_fault(Quota);
+
+    let conversation = format!("{:?}", task.handle_request(unexplained()).poll_request().1.entries);
+    assert!(!conversation.contains("the gist") && !conversation.contains("reasoning_content"));
+}
+
+#[test]
 fn a_policy_block_is_no_reason_to_compact() {
     assert_eq!(grown(Driver::new(|_| ())).handle_fault(Permanent).status(), TaskState::Blocked);
 }
