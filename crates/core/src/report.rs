@@ -169,8 +169,8 @@ impl State {
             ) {
                 (Some(Purpose::Call(_) | Purpose::Answer(_)), _) => "running a command",
                 (Some(Purpose::Prompt), _) if self.waiting_outside_call().is_some() => "waiting for approval",
-                (Some(Purpose::Prompt), _) => "prompting the outside agent",
                 (Some(Purpose::Check(_)), _) => "running a check",
+                (_, Phase::Prompting) => "prompting the outside agent",
                 (_, Phase::Stepping) => "running its steps",
                 (_, Phase::Asking) => "asking the model",
                 (_, Phase::Calling(calls)) => match self.lifecycle.block.as_ref().map(|block| block.on) {

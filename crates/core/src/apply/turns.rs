@@ -27,7 +27,8 @@ pub(super) fn start(state: &mut State, id: &MessageId) -> Option<()> {
     conversation.entries.push(Arc::new(Entry::User(message.text.to_string())));
     conversation.attempt.began.get_or_insert(state.time);
     let phase = match conversation.kind {
-        TaskKind::Model | TaskKind::Outside(_) => Phase::Asking,
+        TaskKind::Model => Phase::Asking,
+        TaskKind::Outside(_) => Phase::Prompting,
         TaskKind::Workflow(_) => Phase::Stepping,
         TaskKind::Shell { .. } => {
             let call = ToolCall::shell(&message.text);
@@ -40,7 +41,7 @@ pub(super) fn start(state: &mut State, id: &MessageId) -> Option<()> {
         message,
         steered,
         start,
-        has_acted: phase != Phase::Asking,
+        has_acted: matches!(phase, Phase::Calling(_) | Phase::Stepping),
         phase,
         replies: 0,
         escalation,
@@ -89,7 +90,7 @@ pub(super) fn restart(state: &mut State, note: &str) -> Option<()> {
 
 /// The model may have acted in the lost part, so its message must not go back to the queue as new.
 pub(super) fn tell_of_loss(state: &mut State, note: &str) -> Option<()> {
-    let turn = state.conversation.turn.as_mut().filter(|turn| turn.phase == Phase::Asking)?;
+    let turn = state.conversation.turn.as_mut().filter(|turn| turn.awaits_reply())?;
     turn.has_acted = true;
     state.conversation.entries.push(Arc::new(Entry::User(note.to_owned())));
     Some(())
@@ -190,7 +191,8 @@ pub(super) fn remedy(state: &mut State, remedy: Remedy, note: &str) -> Option<()
             }
             _ => turn.escalation.level += raised_by,
         }
-        turn.phase = Phase::Asking;
+        turn.phase =
+            if state.conversation.kind.outside().is_some() { Phase::Prompting } else { Phase::Asking };
         state.conversation.entries.push(Arc::new(Entry::User(note.to_owned())));
     }
     let alternative = state.conversation.attempt.model + 1;

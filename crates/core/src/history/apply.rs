@@ -5,8 +5,7 @@ use std::sync::Arc;
 use super::edit;
 use crate::{
     Block, BlockKind, CheckpointPhase, Event, Exit, FilesState, Finished, Fork, History, HistoryEvent,
-    Lifecycle, Origin, PendingReply, Phase, Purpose, Reentry, Request, RestingPoint, Rewind, SnapshotId,
-    State,
+    Lifecycle, Origin, PendingReply, Purpose, Reentry, Request, RestingPoint, Rewind, SnapshotId, State,
     apply::model,
     workflow::{StepEvent, StepOutcome},
 };
@@ -211,7 +210,7 @@ fn may_change_files(event: &Event) -> bool {
 }
 
 fn resting_point(state: &State, before: &Before, event: &Event) -> Option<RestingPoint> {
-    let asks_next = |turn: &crate::Turn| turn.phase == Phase::Asking && turn.pending_end.is_none();
+    let asks_next = |turn: &crate::Turn| turn.awaits_reply() && turn.pending_end.is_none();
     let phase = match event {
         Event::TurnEnded { .. } => {
             return Some(RestingPoint { is_final: true, phase: CheckpointPhase::Completed });

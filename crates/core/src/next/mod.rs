@@ -144,10 +144,8 @@ fn work(state: &State, now: Timestamp) -> Option<Step> {
         return Some(validating::remedy(state, turn, *subject, verdict));
     }
     Some(match &turn.phase {
-        Phase::Asking if state.conversation.kind.outside().is_some() => {
-            crate::outside::next::prompt(state, turn, now)
-        }
         Phase::Asking => asking::next(state, turn, now),
+        Phase::Prompting => crate::outside::next::prompt(state, turn, now),
         Phase::Stepping => workflow::next(state, turn),
         Phase::Calling(calls) => calls::next(state, calls),
         Phase::Validating(candidate) => validating::next(state, turn, candidate, now),

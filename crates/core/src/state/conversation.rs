@@ -61,7 +61,10 @@ pub enum PendingEnd {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Phase {
+    /// A model is to be asked.
     Asking,
+    /// An outside agent is to be prompted, or is at work.
+    Prompting,
     Calling(Calls),
     Validating(Candidate),
     /// A workflow starts and collects its steps.
@@ -258,6 +261,11 @@ pub struct Retry {
 }
 
 impl Turn {
+    /// Whether it is for a model or an outside agent to speak next.
+    pub(crate) fn awaits_reply(&self) -> bool {
+        matches!(self.phase, Phase::Asking | Phase::Prompting)
+    }
+
     pub fn calls(&self) -> Option<&Calls> {
         match &self.phase {
             Phase::Calling(calls) => Some(calls),
