@@ -35,6 +35,7 @@ mod report;
 pub mod rules;
 pub mod schedule;
 mod settings;
+mod shell_task;
 mod state;
 mod suggest;
 #[cfg(test)]

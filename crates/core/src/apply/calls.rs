@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    CallId, CallResult, Calls, Candidate, Checking, Command, CommandEnd, Conversation, Digest, Entry, Exit,
-    Finished, Intent, Loss, MAX_RESULT_BYTES, Outcome, Ownership, PendingEnd, Phase, Purpose, Seq, Stage,
-    State, TaskKind, ToolCall,
+    CallId, CallResult, Calls, Candidate, Checking, Command, Conversation, Digest, Entry, Exit, Finished,
+    Intent, MAX_RESULT_BYTES, Ownership, Phase, Purpose, Seq, Stage, State, ToolCall, shell_task,
 };
 
 pub(super) fn start_command(state: &mut State, purpose: &Purpose) {
@@ -116,15 +115,6 @@ fn failure_of(call: &ToolCall, result: &CallResult) -> Digest {
     Digest::of([call.name.as_str(), &call.arguments, &text[..head], &text[tail..]].join("\0"))
 }
 
-pub(super) fn lose(state: &mut State, call: CallId, text: &str, end: Option<&CommandEnd>) -> Option<()> {
-    state.lifecycle.command = None;
-    if let TaskKind::Shell { lost_commands } = &mut state.conversation.kind {
-        *lost_commands += 1;
-    }
-    let was_stopped = end.is_some_and(|end| end.exit == Exit::Stopped);
-    reach(state, call, Stage::Lost(Loss { cause: text.to_owned(), was_stopped }))
-}
-
 pub(crate) fn give_result(conversation: &mut Conversation, text: &str, is_error: bool) {
     conversation.entries.push(Arc::new(Entry::result(text, is_error)));
 }
@@ -156,16 +146,7 @@ pub(crate) fn advance(state: &mut State) -> Option<()> {
         return Some(());
     }
     turn.phase = Phase::Asking;
-    if state.conversation.kind.is_shell()
-        && let Entry::ToolResult { text, is_error, .. } = &**state.conversation.entries.last()?
-    {
-        if *is_error {
-            turn.pending_end.get_or_insert(PendingEnd::End(Outcome::Failed(text.as_str().into())));
-        } else {
-            turn.phase = Phase::Validating(Candidate::new(text.as_str().into(), None));
-        }
-    }
-    Some(())
+    if state.conversation.kind.is_shell() { shell_task::conclude(&mut state.conversation) } else { Some(()) }
 }
 
 /// The agent stops waiting for the turn's command or added tool.

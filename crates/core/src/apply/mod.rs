@@ -121,7 +121,7 @@ fn apply_event(state: &mut State, event: &Event) -> Option<()> {
         }
         Event::CallStarted { call } => calls::reach(state, *call, crate::Stage::Started)?,
         Event::CallEnded(result) => calls::end(state, result)?,
-        Event::CallLost { call, text, end } => calls::lose(state, *call, text, end.as_ref())?,
+        Event::CallLost { call, text, end } => crate::shell_task::lose(state, *call, text, end.as_ref())?,
         Event::Background(event) => crate::background::apply(state, event)?,
         Event::ProcessesEnded => state.lifecycle.may_have_processes = false,
 

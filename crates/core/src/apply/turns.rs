@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::{calls, model, push_bounded};
 use crate::{
-    Attempt, BlockKind, Calls, Conversation, Entry, Escalation, Lifecycle, MessageId, OUTCOME_UNKNOWN,
-    Outcome, Part, PendingEnd, PendingReply, Phase, Remedy, Stage, State, Subject, TaskKind, ToolCall, Turn,
-    Verdict, compaction,
+    Attempt, BlockKind, Conversation, Entry, Escalation, Lifecycle, MessageId, OUTCOME_UNKNOWN, Outcome,
+    Part, PendingEnd, PendingReply, Phase, Remedy, Stage, State, Subject, TaskKind, Turn, Verdict,
+    compaction,
     recovery::{Decision, Recovered, Recovery},
+    shell_task,
 };
 
 pub(super) fn start(state: &mut State, id: &MessageId) -> Option<()> {
@@ -30,11 +31,7 @@ pub(super) fn start(state: &mut State, id: &MessageId) -> Option<()> {
         TaskKind::Model => Phase::Asking,
         TaskKind::Outside(_) => Phase::Prompting,
         TaskKind::Workflow(_) => Phase::Stepping,
-        TaskKind::Shell { .. } => {
-            let call = ToolCall::shell(&message.text);
-            conversation.entries.push(Arc::new(Entry::Assistant(vec![Part::Call(call.clone())])));
-            Phase::Calling(Calls { reply: state.seq, index: 0, stage: Stage::Fresh, list: vec![call] })
-        }
+        TaskKind::Shell { .. } => shell_task::begin(conversation, state.seq, &message.text),
     };
     let (steered, escalation) = (Vec::new(), Escalation::default());
     conversation.turn = Some(Turn {

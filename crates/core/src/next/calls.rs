@@ -1,12 +1,9 @@
 //! The next step of the call under way.
 
 use crate::{
-    Block, BlockKind, CallResult, Calls, Effect, Event, Intent, Loss, OUTCOME_UNKNOWN, Purpose, Stage, State,
-    Step, Subject, TaskKind, ToolCall, Verdict, clip,
+    BlockKind, CallResult, Calls, Effect, Event, Intent, OUTCOME_UNKNOWN, Purpose, Stage, State, Step,
+    Subject, Verdict, shell_task,
 };
-
-/// How often an idempotent step starts afresh before a person is asked why it keeps dying.
-const MAX_RERUNS: u32 = 10;
 
 pub(super) fn next(state: &State, calls: &Calls) -> Step {
     let call = calls.id();
@@ -28,10 +25,7 @@ pub(super) fn next(state: &State, calls: &Calls) -> Step {
             let reason = format!("a call of {} has run, and its result waits for approval", tool.name);
             Event::blocked(BlockKind::Approval, reason).into()
         }
-        (Stage::Lost(loss), _) => match block_for(state, tool, loss) {
-            Some(block) => Event::Blocked(block).into(),
-            None => Event::CommandStarted { purpose: Purpose::Answer(call) }.into(),
-        },
+        (Stage::Lost(loss), _) => shell_task::after_loss(state, call, loss).into(),
         (Stage::Started, _) => Effect::CallTool { call, tool: tool.clone() }.into(),
         (Stage::Orphaned, _) if state.model_context.repeatable.contains(&tool.name) => {
             Event::CallStarted { call }.into()
@@ -67,25 +61,5 @@ pub(super) fn next(state: &State, calls: &Calls) -> Step {
             Event::CommandStarted { purpose: Purpose::Call(call) }.into()
         }
         (_, Ok(Intent::Added)) => Event::CallStarted { call }.into(),
-    }
-}
-
-/// `None` if the lost command may run again unasked.
-fn block_for(state: &State, tool: &ToolCall, loss: &Loss) -> Option<Block> {
-    let may_rerun = state.model_context.repeatable.contains(&tool.name)
-        && matches!(state.conversation.kind, TaskKind::Shell { lost_commands: ..=MAX_RERUNS });
-    let reason = "the command's outcome is unknown, and it is not run again unasked";
-    (!may_rerun).then(|| Block::new(BlockKind::Crash, format!("{reason}:\n{}", clip(&loss.cause, 2000))))
-}
-
-impl State {
-    /// The block for a command that was lost during a pause, which kept the task from recording it.
-    pub fn unreported_loss(&self) -> Option<Block> {
-        let calls =
-            self.conversation.calls().filter(|_| self.lifecycle.paused && self.lifecycle.block.is_none())?;
-        match &calls.stage {
-            Stage::Lost(loss) if !loss.was_stopped => block_for(self, calls.current()?, loss),
-            _ => None,
-        }
     }
 }
