@@ -20,6 +20,12 @@ fn an_event_that_cannot_follow_is_refused_and_changes_nothing() {
     let held: Setup = || {
         then(calling(|settings| settings.policy.ask_after = tool_set(&[SHELL])), |it| it.handle_exit(0, ""))
     };
+    let prompting: Setup = || {
+        let agent = OutsideAgent { name: "other".into(), command: Vec::new(), model: None };
+        let mut task = Driver::new(|settings| settings.agent = Agent::Outside(vec![agent]));
+        task.poll();
+        task
+    };
     let (call, folder) = (call_of(&running()), running().state.seq);
     let (prompt, usage) = (MessageId::prompt, Usage::default());
     let reply = Event::Replied(Reply { parts: Vec::new(), stop: Stop::Finished, usage });
@@ -39,6 +45,7 @@ fn an_event_that_cannot_follow_is_refused_and_changes_nothing() {
         (asking, Event::Remedied { remedy: Remedy::Retry, note: String::new() }, NoFailure),
         (asking, Event::Concluded { answer: "".into() }, NoWorkflow),
         (asking, Event::Inspected { folder, trace: Trace::Exited }, NoCommand(folder)),
+        (prompting, reply.clone(), NoRequest),
         (running, reply.clone(), NoRequest),
         (running, result_of(STRAY), OtherCall(STRAY)),
         (running, start(Purpose::Call(call)), CommandRunning(folder)),
