@@ -5,6 +5,7 @@ mod approve;
 mod attach;
 mod cancel;
 mod deny;
+mod develop;
 pub mod fleet;
 mod gc;
 mod history;
@@ -19,6 +20,7 @@ mod repair;
 mod resume;
 mod rm;
 mod rules;
+mod run;
 mod send;
 mod shutdown;
 mod spawn;
@@ -27,7 +29,6 @@ mod supervise;
 mod top;
 mod verify;
 mod wait;
-mod workflow;
 
 use crate::{context::Context, exit::Exit};
 
@@ -38,8 +39,8 @@ pub enum Verb {
     Attach(attach::Args),
     Send(send::Args),
     Wait(wait::Args),
-    Run(workflow::run::Args),
-    Develop(workflow::develop::Args),
+    Run(run::Args),
+    Develop(develop::Args),
 
     Status(status::Args),
     List(list::Args),

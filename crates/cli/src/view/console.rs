@@ -1,25 +1,31 @@
-//! One place to wait for keys, signals and a task's feed.
+//! The terminal's modes, and one place to wait for keys, signals and a task's feed.
 
 use std::{
     io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write},
     os::fd::{AsFd, BorrowedFd},
+    panic,
     sync::{
-        Arc,
+        Arc, Mutex, Once, PoisonError,
         mpsc::{self, Receiver, SyncSender},
     },
     thread,
     time::Duration,
 };
 
-use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use crossterm::{
+    event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
+    terminal::{disable_raw_mode, enable_raw_mode},
+};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    termios::tcgetwinsize,
+};
 use signal_hook::{
     consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH},
     iterator::Signals,
     low_level::emulate_default_handler,
 };
 
-use super::{Surface, terminal};
 use crate::render::Screen;
 
 /// Past this many unread inputs, their senders wait.
@@ -118,17 +124,17 @@ impl Console {
     }
 
     pub fn take(&self, surface: Surface) -> io::Result<()> {
-        if self.keyboard == Keyboard::Keys { terminal::take(surface) } else { Ok(()) }
+        if self.keyboard == Keyboard::Keys { take_terminal(surface) } else { Ok(()) }
     }
 
     /// For a [`Surface::Whole`].
     pub fn clear(&self) -> io::Result<()> {
-        terminal::send("\x1b[2J")
+        send("\x1b[2J")
     }
 
     /// Columns and rows.
     pub fn size(&self) -> (u16, u16) {
-        terminal::size()
+        size()
     }
 
     /// Runs `job` on a thread of its own, which ends with the process.
@@ -162,9 +168,9 @@ impl Console {
 
     /// Gives the terminal back to the shell, and returns when the process is continued.
     pub fn suspend(&self) -> io::Result<()> {
-        let surface = terminal::give_back();
+        let surface = give_back();
         emulate_default_handler(SIGTSTP)?;
-        surface.map_or(Ok(()), terminal::take)
+        surface.map_or(Ok(()), take_terminal)
     }
 
     /// Ends as if the signal had not been caught, but with the terminal put back.
@@ -175,7 +181,7 @@ impl Console {
 
 impl Drop for Console {
     fn drop(&mut self) {
-        terminal::give_back();
+        give_back();
     }
 }
 
@@ -198,7 +204,7 @@ fn pass_on(signal: i32, input_sender: &InputSender) {
 }
 
 fn die(signal: i32) -> ! {
-    terminal::give_back();
+    give_back();
     let _ = emulate_default_handler(signal);
     std::process::exit(128 + signal)
 }
@@ -235,4 +241,57 @@ fn read_lines(input_sender: &InputSender) {
         };
     }
     input_sender.send(Input::Key(KeyEvent::new(KeyCode::Char('d'), KeyModifiers::CONTROL)));
+}
+
+/// How much of the terminal is ours. With either, keys come one by one and pastes are marked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Surface {
+    /// The bottom of the usual screen.
+    Inline,
+    /// A screen of our own.
+    Whole,
+}
+
+/// Global, as the terminal is, so that a panic can put it back before its message is printed.
+static TAKEN: Mutex<Option<Surface>> = Mutex::new(None);
+
+fn take_terminal(surface: Surface) -> io::Result<()> {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            give_back();
+            report(panic);
+        }));
+    });
+    give_back();
+    enable_raw_mode()?;
+    *TAKEN.lock().unwrap_or_else(PoisonError::into_inner) = Some(surface);
+    send(match surface {
+        Surface::Inline => "\x1b[?2004h",
+        Surface::Whole => "\x1b[?2004h\x1b[?1049h",
+    })
+}
+
+/// Returns what was taken. A terminal that has gone needs no reset, so failures are passed over.
+fn give_back() -> Option<Surface> {
+    let surface = TAKEN.lock().unwrap_or_else(PoisonError::into_inner).take()?;
+    let _ = disable_raw_mode();
+    let _ = send(match surface {
+        Surface::Inline => "\x1b[?2004l",
+        Surface::Whole => "\x1b[?2004l\x1b[?1049l\x1b[?25h",
+    });
+    Some(surface)
+}
+
+/// Columns and rows, neither of them 0.
+pub(super) fn size() -> (u16, u16) {
+    let size = tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stderr())).ok();
+    size.map(|size| (size.ws_col, size.ws_row)).filter(|size| size.0 > 0 && size.1 > 0).unwrap_or((80, 24))
+}
+
+pub(super) fn send(sequence: &str) -> io::Result<()> {
+    let mut stdout = io::stdout();
+    stdout.write_all(sequence.as_bytes())?;
+    stdout.flush()
 }

@@ -6,7 +6,7 @@ use std::{
     mem,
 };
 
-use super::{Line, Page, terminal};
+use super::{Line, Page, console};
 use crate::render::Screen;
 
 /// An unfinished line is let go at this length, since it is redrawn with every frame.
@@ -43,7 +43,7 @@ impl Pane {
 
     /// The columns and rows that a footer may use. Terminals differ over the last column, so it stays free.
     pub fn room() -> (usize, usize) {
-        let (columns, rows) = terminal::size();
+        let (columns, rows) = console::size();
         (usize::from(columns).saturating_sub(1).max(2), (usize::from(rows) / 2).max(2))
     }
 
@@ -97,7 +97,7 @@ impl Pane {
     /// If the terminal has become narrower, it has folded our rows, so they are counted anew.
     fn erase(&self) -> String {
         let Some((row, column)) = self.drawn.resting_place() else { return String::new() };
-        let columns = usize::from(terminal::size().0);
+        let columns = usize::from(console::size().0);
         let above = self.drawn.rows.iter().take(row).map(|line| line.width().div_ceil(columns).max(1));
         format!("\r{}\x1b[J", step('A', above.sum::<usize>() + column / columns))
     }

@@ -9,10 +9,9 @@ use basis_tasks_runtime::{
 
 use super::{
     Page,
-    calls::{self, GUTTER},
     recovery::{self, Tense},
 };
-use crate::render::{Tone, one_line, pending_call};
+use crate::render::{Tone, counted, one_line, pending_call};
 
 #[derive(Debug, Default)]
 pub struct Transcript {
@@ -43,7 +42,7 @@ impl Transcript {
             FeedItem::TextDropped => self.drop_text(),
             FeedItem::Output(text) => {
                 self.has_streamed_output = true;
-                calls::output(&mut self.page, text);
+                show_output(&mut self.page, text);
             }
             FeedItem::OutputSkipped { bytes, .. } => {
                 self.page.item((Tone::Faint, GUTTER), Tone::Faint, &format!("[… {bytes} bytes left out …]"));
@@ -94,7 +93,7 @@ impl Transcript {
                 self.head(call);
                 match ending {
                     Some(ending) => self.end_command(*success, output, ending, *duration_ms),
-                    None => calls::result(&mut self.page, call, *success, output),
+                    None => show_result(&mut self.page, call, *success, output),
                 }
                 self.has_shown_answer = ending.is_some();
             }
@@ -107,7 +106,7 @@ impl Transcript {
                 self.page.item((Tone::Busy, "▸ "), Tone::Plain, &format!("{step} (task {task})"))
             }
             EventKind::Step { step, success, output, .. } => {
-                calls::step(&mut self.page, step, *success, output)
+                show_step(&mut self.page, step, *success, output)
             }
 
             EventKind::CheckStarted { command, .. } => {
@@ -192,15 +191,15 @@ impl Transcript {
     fn head(&mut self, call: &Call) {
         let is_message = self.message.take().is_some_and(|text| call.args["command"] == *text);
         if self.headed.replace(call.id) != Some(call.id) && !is_message {
-            calls::heading(&mut self.page, call);
+            show_heading(&mut self.page, call);
         }
     }
 
     fn end_command(&mut self, success: bool, output: &str, ending: &str, duration: Span) {
         if !mem::take(&mut self.has_streamed_output) {
-            calls::output(&mut self.page, output);
+            show_output(&mut self.page, output);
         }
-        calls::ending(&mut self.page, success, ending, duration);
+        show_ending(&mut self.page, success, ending, duration);
     }
 
     /// Shows a new plan whole. Progress within it belongs to the status line.
@@ -247,5 +246,82 @@ impl Transcript {
             }
             None => self.note(Tone::Warning, &format!("Blocked: {reason}")),
         }
+    }
+}
+
+const GUTTER: &str = "  │ ";
+/// Of a file's new text, or an added tool's result. `logs --json` has all of it.
+const GLIMPSE_LINES: usize = 12;
+const GLIMPSE_COLUMNS: usize = 300;
+
+fn text<'a>(call: &'a Call, name: &str) -> Option<&'a str> {
+    call.args.get(name)?.as_str()
+}
+
+fn show_heading(page: &mut Page, call: &Call) {
+    let (mark, subject) = match (call.tool.as_str(), text(call, "command"), text(call, "path")) {
+        ("shell", Some(command), _) => return page.item((Tone::Busy, "$ "), Tone::Strong, command),
+        (_, _, Some(path)) => ("• ", path.to_owned()),
+        _ => ("• ", call.args.to_string()),
+    };
+    page.item(
+        (Tone::Busy, mark),
+        Tone::Strong,
+        &one_line(&format!("{} {subject}", call.tool), GLIMPSE_COLUMNS),
+    );
+}
+
+/// The result of a call that is no command.
+fn show_result(page: &mut Page, call: &Call, success: bool, output: &str) {
+    let argument = |name| text(call, name).unwrap_or_default();
+    match call.tool.as_str() {
+        _ if !success => page.item((Tone::Bad, "  ✗ "), Tone::Plain, output),
+        "ask_user" => page.item((Tone::Good, "  ✓ "), Tone::Plain, output),
+        "read_file" => page.item((Tone::Good, "  ✓ "), Tone::Faint, &counted(output.lines().count(), "line")),
+        "shell" => page.flow(GUTTER, Tone::Plain, output),
+        "write_file" if text(call, "content").is_some() => {
+            glimpse(page, Tone::Good, "+ ", argument("content"))
+        }
+        "edit_file" if text(call, "new").is_some() => {
+            glimpse(page, Tone::Bad, "- ", argument("old"));
+            glimpse(page, Tone::Good, "+ ", argument("new"));
+        }
+        _ => glimpse(page, Tone::Plain, "", output),
+    }
+}
+
+/// More of a command's output. Each state of a progress bar, which ends in a bare CR, gets a line.
+fn show_output(page: &mut Page, text: &str) {
+    for part in text.replace("\r\n", "\n").split_inclusive('\r') {
+        page.flow(GUTTER, Tone::Plain, part.trim_end_matches('\r'));
+        if part.ends_with('\r') {
+            page.end_line();
+        }
+    }
+}
+
+fn show_ending(page: &mut Page, success: bool, ending: &str, duration: Span) {
+    let mark = if success { (Tone::Good, "  ✓ ") } else { (Tone::Bad, "  ✗ ") };
+    let took = if duration == Span::ZERO { String::new() } else { format!(" · {duration}") };
+    page.item(mark, if success { Tone::Faint } else { Tone::Plain }, &format!("{ending}{took}"));
+}
+
+fn show_step(page: &mut Page, step: &str, success: bool, output: &str) {
+    page.item(if success { (Tone::Good, "✓ ") } else { (Tone::Bad, "✗ ") }, Tone::Strong, step);
+    glimpse(page, Tone::Plain, "", output);
+}
+
+fn glimpse(page: &mut Page, tone: Tone, sign: &str, text: &str) {
+    let mut lines = text.lines();
+    for line in lines.by_ref().take(GLIMPSE_LINES) {
+        let start = &line[..line.floor_char_boundary(GLIMPSE_COLUMNS)];
+        page.flow(
+            GUTTER,
+            tone,
+            &format!("{sign}{start}{}\n", if start.len() < line.len() { "…" } else { "" }),
+        );
+    }
+    if let more @ 1.. = lines.count() {
+        page.flow(GUTTER, Tone::Faint, &format!("… {}\n", counted(more, "more line")));
     }
 }

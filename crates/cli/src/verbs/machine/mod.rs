@@ -4,7 +4,6 @@ mod completions;
 mod doctor;
 mod man;
 mod service;
-mod unit;
 
 use crate::{context::Context, exit::Exit};
 

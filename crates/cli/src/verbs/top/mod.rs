@@ -1,30 +1,31 @@
 mod dashboard;
-mod preview;
 mod screen;
-mod tree;
 
 use std::{
+    collections::VecDeque,
     io::{self, BufWriter, Stdout},
-    sync::mpsc::{self, Receiver, SyncSender},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        mpsc::{self, Receiver, SyncSender},
+    },
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context as _, Result};
-use basis_tasks_runtime::{Board, TaskId, TaskState};
+use basis_tasks_runtime::{Board, Error, TaskId, TaskState, Tasks};
+use dashboard::{Dashboard, Row, Wish};
 use ratatui::{Terminal, TerminalOptions, Viewport, backend::CrosstermBackend, layout::Rect};
 
-use self::{
-    dashboard::{Dashboard, Wish},
-    preview::Preview,
-    tree::Row,
-};
 use super::attach;
 use crate::{
     context::Context,
     exit::{Exit, Refused},
     render::{Tone, now, one_line},
-    view::{Console, Input, InputSender, Keyboard, Line, Surface, UserAction, status_line::FRAME},
+    view::{
+        Console, Input, InputSender, Keyboard, Line, Page, Surface, Transcript, UserAction,
+        status_line::FRAME,
+    },
 };
 
 const EXAMPLES: &str = "\
@@ -178,12 +179,104 @@ fn look_over(mut board: Board, looks: &SyncSender<Look>, input_sender: &InputSen
         let warning = warning.or_else(|| is_stranded.then(|| "no supervisor runs; r starts one".to_owned()));
         let rest = LOOK_OVER.max(began.elapsed() * 4).min(LOOK_OVER * 5);
         if refreshed.unwrap_or(false) || told.as_ref() != Some(&warning) {
-            let rows = tree::arrange(&board.reports().cloned().collect::<Vec<_>>());
+            let rows = dashboard::arrange(&board.reports().cloned().collect::<Vec<_>>());
             if looks.send((rows, warning.clone())).is_err() || !input_sender.send(Input::Refresh) {
                 return;
             }
             told = Some(warning);
         }
         thread::sleep(rest);
+    }
+}
+
+/// More than any screen shows.
+const KEPT_LINES: usize = 300;
+const KEPT_BYTES_OF_A_LINE: usize = 8 << 10;
+/// A task that the selection only passes over is not read.
+const SETTLE: Duration = Duration::from_millis(40);
+
+/// Dropping it ends the thread.
+pub(crate) struct Preview {
+    pub task: TaskId,
+    tail: Arc<Mutex<Tail>>,
+}
+
+/// The last of them is still being written.
+#[derive(Clone, Default)]
+struct Tail(VecDeque<Line>);
+
+impl Preview {
+    pub fn start(tasks: &Tasks, task: TaskId, console: &Console) -> io::Result<Self> {
+        let preview = Self { task: task.clone(), tail: Arc::default() };
+        let (tasks, shared) = (tasks.clone(), preview.tail.clone());
+        console.start(move |input_sender| {
+            thread::sleep(SETTLE);
+            if let Err(error) = follow(&tasks, &task, &shared, input_sender) {
+                let mut page = Page::default();
+                page.item((Tone::Bad, "✗ "), Tone::Plain, &error.to_string());
+                lock(&shared).add(&mut page);
+                input_sender.send(Input::Refresh);
+            }
+        })?;
+        Ok(preview)
+    }
+
+    /// The last rows, for a space of this size.
+    pub fn rows(&self, columns: usize, count: usize) -> Vec<Line> {
+        let tail = lock(&self.tail);
+        let lines = tail.0.iter().rev().skip_while(|line| line.is_empty());
+        let mut rows: Vec<_> =
+            lines.flat_map(|line| line.wrap(columns).into_iter().rev()).take(count).collect();
+        rows.reverse();
+        rows
+    }
+}
+
+fn follow(
+    tasks: &Tasks,
+    task: &TaskId,
+    shared: &Arc<Mutex<Tail>>,
+    input_sender: &InputSender,
+) -> Result<(), Error> {
+    let is_wanted = || Arc::strong_count(shared) > 1;
+    if !is_wanted() {
+        return Ok(());
+    }
+    let (mut feed, mut transcript, mut tail) = (tasks.feed(task)?, Transcript::default(), Tail::default());
+    while is_wanted() {
+        let mut has_changes = false;
+        feed.poll(|item| {
+            transcript.add(&item);
+            tail.add(&mut transcript.page);
+            has_changes = true;
+        })?;
+        if has_changes {
+            *lock(shared) = tail.clone();
+            input_sender.send(Input::Refresh);
+        }
+        thread::sleep(FRAME);
+    }
+    Ok(())
+}
+
+fn lock(tail: &Mutex<Tail>) -> MutexGuard<'_, Tail> {
+    tail.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Tail {
+    fn add(&mut self, page: &mut Page) {
+        let (ended, open) = page.take();
+        let mut line = self.0.pop_back().unwrap_or_default();
+        for (part, ends_line) in ended.into_iter().map(|part| (part, true)).chain([(open, false)]) {
+            for piece in part.0 {
+                let room = KEPT_BYTES_OF_A_LINE.saturating_sub(line.bytes());
+                line.push(piece.tone, &piece.text[..piece.text.floor_char_boundary(room)]);
+            }
+            if ends_line {
+                self.0.push_back(std::mem::take(&mut line));
+            }
+        }
+        self.0.push_back(line);
+        self.0.drain(..self.0.len().saturating_sub(KEPT_LINES));
     }
 }

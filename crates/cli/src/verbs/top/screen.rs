@@ -11,10 +11,7 @@ use ratatui::{
     widgets::{Block, Borders, Paragraph, Row as Cells, Table},
 };
 
-use super::{
-    dashboard::Dashboard,
-    tree::{Row, needs_person},
-};
+use super::dashboard::{Dashboard, Row, needs_person};
 use crate::{
     render::{self, Screen, Tone, activity, ago, bar, counted, one_line, short_number, tone_of},
     view::{Footer, Line, status_line},

@@ -1,4 +1,0 @@
-//! The verbs that start a workflow.
-
-pub mod develop;
-pub mod run;
