@@ -95,7 +95,7 @@ fn order_to_halt(state: &mut State, id: &TaskId) {
 /// What any event means for the children. `state` is as it was before the event.
 pub(crate) fn follow(state: &mut State, event: &Event) {
     if let Event::Blocked(block) = event {
-        super::calls::note_shown(state, block);
+        super::note_shown(state, block);
     }
     let children = &mut state.lifecycle.children;
     let leaves_accounts = matches!(event, Event::Children(_) | Event::Tick | Event::Steered { .. });

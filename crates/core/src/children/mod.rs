@@ -5,26 +5,26 @@
 
 mod apply;
 mod budget;
-mod calls;
-mod inherit;
+mod mail;
 mod next;
-mod order;
-mod tools;
-mod update;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    path::Path,
+};
 
 pub(crate) use apply::{apply, expect, follow};
 pub use budget::*;
-pub use inherit::*;
-pub(crate) use next::*;
-pub use order::*;
+pub use mail::*;
+pub use next::*;
 use serde::{Deserialize, Serialize};
-pub use tools::*;
-pub use update::*;
 
 use crate::{
-    CallId, CallResult, Control, Effect, Event, Pending, Seq, Spent, Step, TaskId, is_default,
+    Block, BlockKind, Budgets, CallId, CallResult, Control, Effect, Event, Pending, Policy, Refusal,
+    SandboxMode, Seq, Settings, Spent, State, Step, TaskId, ToolSet,
+    control::confirm,
+    is_default,
+    rules::Rule,
     workflow::{StepEvent, StepName, StepOutcome, Unit},
 };
 
@@ -198,4 +198,147 @@ impl TaskId {
     pub fn child(&self, key: impl std::fmt::Display) -> Self {
         Self::from_seed(format!("child of {self}: {key}"))
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SpawnRefusal {
+    #[error("the limit on depth is reached: a task has at most {MAX_DEPTH} ancestors; do this work here")]
+    TooDeep,
+    #[error("the parent task is cancelled, so it gets no more children")]
+    Cancelled,
+}
+
+impl State {
+    /// The lineage of a child of this task.
+    pub fn lineage_of_child(&self) -> Result<Lineage, SpawnRefusal> {
+        let own = &self.task.lineage;
+        if self.lifecycle.cancelled {
+            return Err(SpawnRefusal::Cancelled);
+        }
+        if own.ancestors.len() >= MAX_DEPTH {
+            return Err(SpawnRefusal::TooDeep);
+        }
+        Ok(Lineage {
+            ancestors: [&self.task.id].into_iter().chain(&own.ancestors).cloned().collect(),
+            step: None,
+            is_budgeted: own.is_budgeted
+                || !self.lifecycle.children.shares.is_empty()
+                || self.settings.budgets != Budgets::default(),
+        })
+    }
+
+    /// Whether its own budgets or its ancestors' limit model replies, and not only time.
+    pub fn has_budget_on_replies(&self) -> bool {
+        let shared = self.lifecycle.children.shares.iter().map(|share| &share.budgets);
+        shared
+            .chain([&self.settings.budgets])
+            .any(|it| it.steps.is_some() || it.tokens.is_some() || it.cost.is_some())
+    }
+}
+
+impl Settings {
+    /// Narrows the policy to the parent's, whatever the child has asked for.
+    pub fn confine(&mut self, parent: &Self) {
+        let (own, theirs) = (&mut self.policy, &parent.policy);
+        let Policy {
+            ask_before,
+            ask_after,
+            deny,
+            sandbox,
+            allow_write,
+            allow: _,
+            hide,
+            network,
+            ask_timeout,
+        } = theirs;
+        let join = |own: &mut ToolSet, theirs: &ToolSet| own.0.extend(theirs.0.iter().cloned());
+        join(&mut own.ask_before, ask_before);
+        join(&mut own.ask_after, ask_after);
+        join(&mut own.deny, deny);
+        own.allow.0.retain(|rule| theirs.lets_child_allow(Rule::of(rule), &parent.workdir));
+        own.hide.retain(|path| !hide.contains(path));
+        own.hide.splice(..0, hide.iter().cloned());
+        own.network = own.network.max(*network);
+        own.ask_timeout = own.ask_timeout.or(*ask_timeout);
+        own.sandbox = own.sandbox.max(*sandbox);
+        let parent_may_write = |path: &Path| match sandbox {
+            SandboxMode::Off => true,
+            SandboxMode::Workspace if path.starts_with(&parent.workdir) => true,
+            SandboxMode::Workspace | SandboxMode::ReadOnly => {
+                allow_write.iter().any(|it| path.starts_with(it))
+            }
+        };
+        own.allow_write.retain(|path| parent_may_write(path));
+        if own.sandbox == SandboxMode::Workspace && !parent_may_write(&self.workdir) {
+            own.sandbox = SandboxMode::ReadOnly;
+        }
+    }
+
+    /// A child's settings after its parent's have changed. What it had inherited changes with them.
+    pub fn following(&self, was: &Self, is: &Self) -> Self {
+        let mut own = self.clone();
+        macro_rules! follow {
+            ($($field:ident),*) => {$(
+                if own.$field == was.$field {
+                    own.$field = is.$field.clone();
+                }
+            )*};
+        }
+        follow!(workdir, models, stream_timeout, max_turn_replies, on_crash, max_children, effort);
+        follow!(max_output_tokens, context_window, max_retries, command_timeout, prices, policy);
+        follow!(limits, shell, clear_outputs_at);
+        own.confine(is);
+        own
+    }
+}
+
+/// Call ids are unique only within a task. A parent that shows its children's calls keeps them apart, so that
+/// an id which a person has read never settles another call.
+impl State {
+    /// The id under which to show `call` of `child`: its own, unless that has named another call here.
+    pub(crate) fn id_for_child_call(&self, child: &TaskId, call: CallId) -> CallId {
+        let shown = &self.lifecycle.children.shown_calls;
+        let wanted = Some((child.clone(), call));
+        match shown.iter().find(|(_, origin)| **origin == wanted) {
+            Some((id, _)) => *id,
+            None if shown.contains_key(&call) => self.unused_call_id(),
+            None => call,
+        }
+    }
+
+    /// An id that is named after the next record, and has not been shown.
+    pub(crate) fn unused_call_id(&self) -> CallId {
+        let mut id = CallId { reply: self.seq + 1, index: 0 };
+        while self.lifecycle.children.shown_calls.contains_key(&id) {
+            id.index += 1;
+        }
+        id
+    }
+
+    /// The [blocking child](Self::blocking_child)'s id for the call that this task shows as `named`.
+    pub fn call_in_child(&self, named: CallId) -> Result<CallId, Refusal> {
+        match self.lifecycle.block.as_ref().and_then(|block| block.by.as_deref()) {
+            Some(BlockCause::Child { pending: Some(call), shown_as, .. }) => {
+                confirm(named, shown_as.unwrap_or(call.id)).map(|()| call.id)
+            }
+            _ => Err(Refusal::NoApproval),
+        }
+    }
+}
+
+fn note_shown(state: &mut State, block: &Block) -> Option<()> {
+    let (id, origin) = match block.by.as_deref() {
+        Some(BlockCause::Child { task, pending, shown_as }) => {
+            let call = pending.as_ref()?.id;
+            (shown_as.unwrap_or(call), Some((task.clone(), call)))
+        }
+        Some(BlockCause::Gate { call, .. }) => (*call, None),
+        None if matches!(block.on, BlockKind::Approval | BlockKind::Question) => {
+            (state.conversation.calls()?.id(), None)
+        }
+        None => return None,
+    };
+    state.lifecycle.children.shown_calls.insert(id, origin);
+    Some(())
 }

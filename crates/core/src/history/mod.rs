@@ -13,7 +13,6 @@ mod state;
 mod tests;
 mod timeline;
 mod travel;
-mod undone;
 
 pub use edit::*;
 pub use event::*;

@@ -6,11 +6,9 @@
 //! ```
 
 mod need;
-mod restarts;
 mod scheduler;
 #[cfg(test)]
 mod tests;
 
 pub use need::*;
-pub use restarts::*;
 pub use scheduler::*;

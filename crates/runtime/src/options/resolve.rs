@@ -2,14 +2,15 @@
 
 use std::{path::Path, sync::Arc};
 
-use basis_tasks_core::{Agent, Level, ModelContext, ModelSpec, Program, Settings, Sources, Timestamp};
+use basis_tasks_core::{
+    Agent, HostFacts, Level, ModelContext, ModelSpec, Program, Settings, Sources, Timestamp,
+    builtin_tools_for,
+};
 
 use super::{
     BadSetting, Config, Connections, Env, Options,
     apply::{apply, folder},
-    extras, flag,
-    model_context::model_context,
-    models, outside,
+    extras, flag, models, outside,
     sources::git_head,
     variable,
 };
@@ -182,4 +183,17 @@ fn from_environment(env: &Env) -> Result<Options, BadSetting> {
         }
     }
     Ok(options)
+}
+
+const SYSTEM_PROMPT: &str = include_str!("system_prompt.txt");
+
+/// The prompt holds no clock and no directory, so providers can cache it across tasks.
+fn model_context(replacement: Option<&str>, settings: &Settings) -> ModelContext {
+    let system = format!("{} on {}", std::env::consts::OS, std::env::consts::ARCH);
+    ModelContext {
+        system: replacement.unwrap_or(SYSTEM_PROMPT).trim().into(),
+        tools: builtin_tools_for(&settings.shell).into(),
+        host: Some(HostFacts { system, branch: super::git_branch(&settings.workdir) }),
+        ..ModelContext::default()
+    }
 }

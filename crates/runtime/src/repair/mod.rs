@@ -1,6 +1,5 @@
 //! Checking logs, and repairing damaged ones.
 
-mod evidence;
 mod placeholders;
 mod rebuild;
 #[cfg(test)]

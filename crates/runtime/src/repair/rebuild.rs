@@ -17,8 +17,7 @@ use basis_tasks_store::Salvage;
 
 use super::{
     Repaired,
-    evidence::Evidence,
-    placeholders::{Ledger, give_up_call},
+    placeholders::{Evidence, Ledger, give_up_call},
 };
 
 const LOST_STEPS: &str = "[Some records of your work on this were lost to damage in the task's log. You may have \

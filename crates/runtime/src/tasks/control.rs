@@ -11,7 +11,7 @@ use basis_tasks_core::{
     decide, next, recovery::Recovery, waiting_call,
 };
 
-use super::{Status, Tasks, send::check_text};
+use super::{Status, Tasks, inbox::check_text};
 use crate::{
     Error, ErrorKind, Options, Result,
     engine::{Clock, SystemClock},

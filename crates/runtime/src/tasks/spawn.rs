@@ -7,7 +7,7 @@ use basis_tasks_core::{
     UserMessage,
 };
 
-use super::{Tasks, send::check_text};
+use super::{Tasks, inbox::check_text};
 use crate::{
     Config, Env, Error, Options, Result, children,
     engine::{Clock, SystemClock},

@@ -1,18 +1,21 @@
-//! A task's worktree, as its log describes it.
+//! A task's worktree: as its log describes it, as `--worktree` and `--continue` add it, and its removal.
 
 use std::{
     ffi::OsStr,
+    ops::ControlFlow,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use basis_tasks_core::{
-    Event, FilesEffect, HistoryEvent, SandboxMode, Settings, SnapshotId, State, TaskId, WorktreeSpec,
+    Agent, Created, Event, FilesEffect, HistoryEvent, SandboxMode, Settings, SnapshotId, State, TaskId,
+    WorktreeSpec,
 };
-use basis_tasks_repo::{Commit, Git, Identity, Snapshot, Worktree};
-use basis_tasks_store::Store;
+use basis_tasks_repo::{Checkout, Commit, Git, Identity, Snapshot, Worktree};
+use basis_tasks_store::{Position, Store};
 
-use crate::{Env, Error, ErrorKind, Result, Tasks, layout::WORKTREES};
+use super::merge::remove_trial;
+use crate::{Env, Error, ErrorKind, Result, Spawn, Tasks, layout::WORKTREES};
 
 /// What a git hook passes on. In a task's commands it would aim git at the user's own checkout.
 const CHECKOUT_VARIABLES: [&str; 5] =
@@ -148,5 +151,129 @@ pub(super) fn unless_missing(snapshot: basis_tasks_repo::Result<Snapshot>) -> Re
     match snapshot {
         Err(basis_tasks_repo::Error::WorktreeMissing(_)) => Ok(None),
         snapshot => Ok(Some(snapshot?.commit)),
+    }
+}
+
+impl Tasks {
+    /// The records that follow the first. It changes nothing on disk: the task's first turn makes the worktree.
+    pub(crate) fn plan_history(
+        &self,
+        spawn: &Spawn,
+        created: &mut Created,
+        env: &mut Env,
+    ) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
+        match (spawn.worktree, &spawn.setup) {
+            (true, _) => events.push(self.plan_worktree(spawn, created, env)?),
+            (false, Some(_)) => return Err(Error::refused("--setup prepares a worktree; add --worktree")),
+            (false, None) => {}
+        }
+        if let Some(earlier) = &spawn.continues {
+            events.push(self.plan_continuation(earlier, created)?);
+        }
+        Ok(events)
+    }
+
+    /// Moves the new task's working directory into a worktree of its own.
+    pub(crate) fn plan_worktree(&self, spawn: &Spawn, created: &mut Created, env: &mut Env) -> Result<Event> {
+        if spawn.setup.as_ref().is_some_and(|command| command.trim().is_empty()) {
+            return Err(Error::refused("the setup command is blank; give one, or leave --setup out"));
+        }
+        let workdir = &created.settings.workdir;
+        let workdir =
+            workdir.canonicalize().map_err(|cause| Error::system("find the working directory", cause))?;
+        let git = Git::new(&*env);
+        git.check_version()?;
+        let checkout = Checkout::find(&git, &workdir)?;
+        let (base, author) = (checkout.head()?, checkout.identity()?);
+        let mut spec = WorktreeSpec {
+            repository: checkout.repository().to_owned(),
+            checkout: checkout.root().to_owned(),
+            root: self.worktree_root(&created.id),
+            branch: String::new(),
+            base: base.to_string(),
+            author_name: author.name,
+            author_email: author.email,
+            setup: spawn.setup.clone(),
+            copy: spawn.copy.clone(),
+        };
+        if [&spec.repository, &spec.checkout, &spec.root].iter().any(|path| path.to_str().is_none()) {
+            return Err(Error::refused("a worktree needs a repository and a data dir whose paths are UTF-8"));
+        }
+        spec.branch = worktree_of(&created.id, &spec, env).branch();
+        created.settings.workdir = moved(&workdir, &spec.checkout, &spec.root);
+        // A file that is hidden in the checkout is hidden in the worktree too.
+        let hide = &mut created.settings.policy.hide;
+        let within = hide.iter().filter_map(|path| path.strip_prefix(&spec.checkout).ok());
+        let within = within.filter(|path| path.file_name().is_some() && !path.starts_with(".git"));
+        hide.extend(within.map(|path| spec.root.join(path)).collect::<Vec<_>>());
+        adopt_identity(env, &spec);
+        Ok(HistoryEvent::WorktreePlanned(Box::new(spec)).into())
+    }
+
+    fn plan_continuation(&self, earlier: &TaskId, created: &Created) -> Result<Event> {
+        let settings = &created.settings;
+        if settings.listener || settings.agent == Agent::Shell {
+            let who = if settings.listener { "a listener" } else { "the shell agent" };
+            return Err(Error::refused(format!("{who} keeps no conversation, so it cannot continue one")));
+        }
+        let (state, _) = self.store.load(earlier)?;
+        if state.flow().is_some() {
+            return Err(Error::refused(format!("task {earlier} is a workflow, which has no conversation"))
+                .with_hint("continue one of its steps, whose ids `status` shows"));
+        }
+        Ok(state.continuation())
+    }
+}
+
+impl Tasks {
+    /// Fails if removing the task would drop work. `state` is `None` for a log that cannot be read.
+    pub(crate) fn require_merged(&self, task: &TaskId, state: Option<&State>) -> Result<()> {
+        let verdict = match state.map(|state| (state, &state.lifecycle.history.worktree)) {
+            Some((state, Some(spec))) => self.has_unmerged_work(state, spec),
+            None if self.worktree_root(task).exists() => Err(Error::refused("its log cannot be read")),
+            Some((_, None)) | None => Ok(false),
+        };
+        match verdict {
+            Ok(false) => Ok(()),
+            Ok(true) => {
+                let hint =
+                    format!("`basis-tasks diff {task}` shows it, `merge` keeps it, and --force drops it");
+                Err(Error::refused(format!("task {task} has unmerged work in its worktree")).with_hint(hint))
+            }
+            Err(cause) => {
+                let cause = format!("task {task} may have unmerged work in its worktree: {cause}");
+                Err(Error::refused(cause).with_hint("copy out what you want to keep; --force drops the rest"))
+            }
+        }
+    }
+
+    fn has_unmerged_work(&self, state: &State, spec: &WorktreeSpec) -> Result<bool> {
+        let checkout = Checkout::find(&Git::new(&self.env), &spec.checkout).ok();
+        let worktree = self.worktree(state)?;
+        Ok(worktree.has_unmerged_work(&spec.base.parse()?, checkout.as_ref())?)
+    }
+
+    /// Removes the task's worktree, branch and snapshots, if it has any. The log need not be whole.
+    pub(crate) fn remove_worktree(&self, task: &TaskId) -> Result<()> {
+        let mut planned = None;
+        let _ = self.store.read(task, Position::START, &mut |record| match record.event {
+            Event::History(HistoryEvent::WorktreePlanned(spec)) => {
+                planned = Some(*spec);
+                ControlFlow::Break(())
+            }
+            Event::TurnStarted { .. } => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        });
+        let root = self.worktree_root(task);
+        match planned {
+            // In a fork's log, the record is its origin's.
+            Some(spec) => {
+                let worktree = worktree_of(task, &WorktreeSpec { root, ..spec }, &self.env);
+                remove_trial(&self.store.paths(task), &worktree)?;
+                Ok(worktree.remove()?)
+            }
+            None => Ok(Worktree::remove_folders(&root)?),
+        }
     }
 }

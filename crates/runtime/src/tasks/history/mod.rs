@@ -4,11 +4,8 @@
 //! step at which the old state becomes the new, and a crash on either side of it loses nothing.
 
 mod files;
-mod idle;
 mod merge;
 mod read;
-mod remove;
-mod spawn;
 mod travel;
 
 pub use files::worktree_for;

@@ -8,8 +8,8 @@ use basis_tasks_repo::{self as repo, Checkout, Commits, Git, Hooks, Merge, Style
 use super::{
     MergeOptions, MergeProgress, Merged,
     commands::{Commands, remove_trial},
-    message,
 };
+use crate::tasks::history::merge;
 use crate::{
     Error, Message, Replied, Result, Tasks,
     tasks::history::{FileChange, files::spec_of, travel::not_made_yet},
@@ -98,7 +98,7 @@ impl<'a> Queue<'a> {
             Some(target) => target,
             none => none.insert(find_target(tasks, options)?),
         };
-        let answer = answer.get_or_insert_with(|| message::answer_of(state));
+        let answer = answer.get_or_insert_with(|| merge::answer_of(state));
         let landing = Landing { tasks, options, progress, state, worktree: &worktree, answer };
         let work = worktree.work()?;
         landing.require_sound(&work)?;
@@ -246,7 +246,7 @@ impl Landing<'_> {
             }
             other => other?,
         }
-        let style = message::style(self.state, self.answer, self.options, merge)?;
+        let style = merge::style(self.state, self.answer, self.options, merge)?;
         let mut commits = merge.commit(&style, None)?;
         let hooks = if self.options.no_verify { None } else { target.commit_hooks()? };
         if hooks.is_some() || !checks.is_empty() {
