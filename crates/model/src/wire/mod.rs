@@ -3,10 +3,8 @@
 mod anthropic;
 mod chat;
 mod json;
-mod outcome;
 mod reader;
 mod responses;
-mod sse;
 mod transcript;
 
 #[cfg(test)]

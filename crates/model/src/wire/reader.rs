@@ -1,14 +1,20 @@
 //! From the bytes of a response to a reply, the same way for every protocol.
 
+use std::mem;
+
 use basis_tasks_core::{Fault, FaultClass, Part, Reply, Stop, Usage};
 use serde_json::Value;
 
-use super::json::{self, Lenient};
-use super::sse::{Event, Events};
-use super::{anthropic, chat, responses};
-use crate::faults::{self, fault};
-use crate::limits::{EVENT_BYTES, REPLY_BYTES, STREAM_BYTES};
-use crate::providers::Protocol;
+use super::{
+    anthropic, chat,
+    json::{self, Lenient},
+    responses,
+};
+use crate::{
+    faults::{self, fault},
+    limits::{EVENT_BYTES, REPLY_BYTES, STREAM_BYTES},
+    providers::Protocol,
+};
 
 const DONE: &[u8] = b"[DONE]";
 
@@ -205,4 +211,133 @@ fn not_a_model(what: &str) -> Fault {
         FaultClass::Unreachable,
         format!("the server answered with {what}; check --base-url and --provider"),
     )
+}
+
+/// Server-sent events, from bytes split anywhere.
+#[derive(Default)]
+struct Events {
+    line: Vec<u8>,
+    event: Event,
+    /// The last line ended in CR, so an LF that comes next belongs to it.
+    after_cr: bool,
+}
+
+#[derive(Default)]
+struct Event {
+    is_error: bool,
+    data: Vec<u8>,
+}
+
+impl Events {
+    /// Takes bytes from `input` until an event is whole, or none are left.
+    fn next(&mut self, input: &mut &[u8]) -> Result<Option<Event>, Fault> {
+        while !input.is_empty() {
+            if mem::take(&mut self.after_cr) && input[0] == b'\n' {
+                *input = &input[1..];
+            }
+            let end = input.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let (piece, rest) = input.split_at(end.unwrap_or(input.len()));
+            EVENT_BYTES.check(self.event.data.len() + self.line.len() + piece.len())?;
+            self.line.extend_from_slice(piece);
+            self.after_cr = rest.first() == Some(&b'\r');
+            *input = rest.get(1..).unwrap_or_default();
+            if end.is_some()
+                && let Some(event) = self.end_line()
+            {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The last event, if no blank line closed it. It may be cut short.
+    fn unfinished(&mut self) -> Option<Event> {
+        self.end_line().or_else(|| self.end_line())
+    }
+
+    fn end_line(&mut self) -> Option<Event> {
+        if self.line.is_empty() {
+            return Some(mem::take(&mut self.event)).filter(|event| !event.data.trim_ascii().is_empty());
+        }
+        let mut halves = self.line.splitn(2, |byte| *byte == b':');
+        match (halves.next().unwrap_or_default(), halves.next().unwrap_or_default()) {
+            (b"event", name) => self.event.is_error = name.trim_ascii() == b"error",
+            // Older builds of llama.cpp send an error under a field of that name.
+            (field @ (b"data" | b"error"), value) => {
+                self.event.is_error |= field == b"error";
+                self.event.data.extend_from_slice(value);
+                self.event.data.push(b'\n');
+            }
+            _ => {}
+        }
+        self.line.clear();
+        None
+    }
+}
+
+/// xAI counts cost in ticks.
+const TICKS_PER_DOLLAR: f64 = 1e10;
+
+/// `None` while the server has given no reason. Only a reason that is known to mean so is `Finished`.
+/// Gateways pass on other vendors' words, so the protocols share this and [`usage`].
+pub(super) fn stop(reason: &str) -> Result<Option<Stop>, Fault> {
+    // Gemini adds details after a colon.
+    let word = reason.split(':').next().unwrap_or_default().trim().to_ascii_lowercase();
+    Ok(Some(match word.as_str() {
+        "" => return Ok(None),
+        "stop" | "stop_sequence" | "end_turn" | "end" | "eos" | "eos_token" | "complete" | "completed"
+        | "tool_calls" | "tool_call" | "tool_use" | "function_call" => Stop::Finished,
+        // A paused turn is unfinished in the same way as one that ran out of tokens.
+        "length" | "max_tokens" | "max_output_tokens" | "pause_turn" => Stop::Length,
+        "content_filter"
+        | "content_filtered"
+        | "refusal"
+        | "safety"
+        | "sensitive"
+        | "recitation"
+        | "prohibited_content"
+        | "guardrail_intervened" => Stop::Refused,
+        "model_length" | "model_context_window_exceeded" => {
+            return Err(Fault::new(FaultClass::Overflow, "the reply ran into the end of the context"));
+        }
+        "network_error" | "insufficient_system_resource" => {
+            return Err(Fault::flawed(format!("the server broke off the reply: {word}")));
+        }
+        _ => Stop::Other,
+    }))
+}
+
+/// The `usage` object of chat completions or of Responses.
+pub(super) fn usage(usage: &Value) -> Usage {
+    let largest = |fields: &[&Value]| fields.iter().map(|field| field.count()).max().unwrap_or_default();
+    let details = usage.get("prompt_tokens_details").unwrap_or(&usage["input_tokens_details"]);
+    let input_tokens = largest(&[&usage["prompt_tokens"], &usage["input_tokens"]]);
+    // Gemini and xAI bill thinking as output, but count it only in the total. Mistral does so with audio input.
+    let rest_of_total = (usage["total_tokens"].count())
+        .saturating_sub(input_tokens)
+        .saturating_sub(details["audio_tokens"].count());
+    Usage {
+        input_tokens,
+        output_tokens: largest(&[&usage["completion_tokens"], &usage["output_tokens"]]).max(rest_of_total),
+        cache_read_tokens: largest(&[
+            &details["cached_tokens"],
+            &usage["cached_tokens"],
+            &usage["prompt_cache_hit_tokens"],
+            &usage["cache_read_input_tokens"],
+        ]),
+        cache_write_tokens: largest(&[&details["cache_write_tokens"], &usage["cache_creation_input_tokens"]]),
+        cost: cost(usage),
+    }
+}
+
+/// The US dollars that an object reports, in the fields of OpenRouter, Perplexity, Venice or xAI.
+pub(super) fn cost(report: &Value) -> Option<f64> {
+    let amount = |field: &Value| field.as_f64().filter(|amount| *amount >= 0.0);
+    let cost = &report["cost"];
+    let charged = [cost, &cost["total_cost"], &cost["usd"]].into_iter().find_map(amount);
+    let charged = charged.or_else(|| Some(amount(&report["cost_in_usd_ticks"])? / TICKS_PER_DOLLAR));
+    // With the user's own key, OpenRouter charges only its fee, and the vendor bills the rest.
+    let upstream =
+        amount(&report["cost_details"]["upstream_inference_cost"]).filter(|_| report["is_byok"] == true);
+    charged.into_iter().chain(upstream).reduce(|fee, rest| fee + rest)
 }

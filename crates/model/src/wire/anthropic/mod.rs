@@ -1,7 +1,0 @@
-//! Anthropic messages.
-
-mod read;
-mod write;
-
-pub(super) use read::Reader;
-pub(super) use write::Writer;
