@@ -22,10 +22,10 @@ use basis_tasks_core::{
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::goose;
-use crate::program::Program;
-use crate::session::{self, Replay};
+use crate::agent::Program;
+use crate::agent::{self, Replay};
 use crate::spool::Spool;
+use crate::transcript;
 use crate::transcript::Transcript;
 
 /// How often the spool is looked at for decisions and requests to stop.
@@ -166,7 +166,7 @@ impl Bridge<'_> {
         program: &mut Program,
     ) -> Result<StopReason, Halt> {
         let (outside_prompt, workdir) = (self.outside_prompt, std::env::current_dir()?);
-        let session = self.attend(agent, program, session::open(agent, outside_prompt, &workdir)).await?;
+        let session = self.attend(agent, program, agent::open(agent, outside_prompt, &workdir)).await?;
         if self.spool.stop_request().is_some() {
             return Err(Halt::Stopped);
         }
@@ -327,11 +327,11 @@ impl Bridge<'_> {
         }
         match result {
             Ok(StopReason::EndTurn) if self.cancelled_at.is_none() => match self.transcript.last_chunk() {
-                notice if goose::tells_of_failure(notice) => {
+                notice if transcript::is_goose_failure(notice) => {
                     let cause = notice.lines().next().unwrap_or_default();
                     PromptEnd::Lost(format!("{name} reported an error: {}", clip(cause, 1024)))
                 }
-                notice if goose::tells_of_turn_limit(notice) => PromptEnd::Answered(Stop::Length),
+                notice if transcript::is_goose_turn_limit(notice) => PromptEnd::Answered(Stop::Length),
                 _ => PromptEnd::Answered(Stop::Finished),
             },
             _ if self.cancelled_at.is_some() => PromptEnd::Interrupted,

@@ -4,13 +4,10 @@
 //! started it, and is reached only through the files of a [`Spool`]: it writes what it sees there,
 //! and finds there a person's decisions and requests to stop.
 
+mod agent;
 mod bridge;
-mod goose;
 mod presets;
-mod program;
-mod session;
 mod spool;
-mod tool;
 mod transcript;
 
 pub use bridge::run;

@@ -3,7 +3,7 @@
 use basis_tasks_core::{OutsideAgent, OutsidePrompt};
 use serde_json::{Map, Value};
 
-use crate::tool::ALL;
+use crate::transcript::ALL;
 
 struct Preset {
     name: &'static str,

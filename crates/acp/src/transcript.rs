@@ -1,7 +1,6 @@
 //! Turns an agent's stream of partial updates into reports, each made once.
 
-use std::collections::HashMap;
-use std::io;
+use std::{collections::HashMap, io};
 
 use agent_client_protocol::v1::schema::{
     ContentBlock, PlanEntry, PlanEntryStatus, SessionUpdate, ToolCallContent, ToolCallStatus, ToolCallUpdate,
@@ -14,7 +13,6 @@ use basis_tasks_core::{
 use serde_json::Value;
 
 use crate::spool::Writer;
-use crate::tool::Tool;
 
 pub(crate) struct Transcript<'a> {
     outside_prompt: &'a OutsidePrompt,
@@ -272,4 +270,70 @@ fn step_of(entry: PlanEntry) -> PlanStep {
         _ => StepStatus::Pending,
     };
     PlanStep::new(entry.content, status)
+}
+
+pub(crate) const ALL: &str = "all";
+
+#[derive(Default)]
+pub(crate) struct Tool {
+    pub kind: ToolKind,
+    /// In lower case. Empty if the agent gave none.
+    pub own_name: String,
+}
+
+impl Tool {
+    /// Agents that send no name begin a call's first title with it.
+    pub fn name_from_title(&mut self, title: &str) {
+        let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+        self.own_name = title.split(|c| !is_in_name(c)).next().unwrap_or_default().to_ascii_lowercase();
+    }
+
+    pub fn name(&self, args: &Value) -> &str {
+        match (self.kind, self.own_name.as_str()) {
+            (ToolKind::Execute, _) | (ToolKind::Other, "shell" | "bash") => "shell",
+            (ToolKind::Edit | ToolKind::Other, "write") => "write_file",
+            (ToolKind::Edit | ToolKind::Delete | ToolKind::Move, _) | (ToolKind::Other, "edit") => {
+                "edit_file"
+            }
+            (ToolKind::Read, _) | (ToolKind::Other, "read") => "read_file",
+            (ToolKind::Other, _) if args["command"].is_string() => "shell",
+            (_, "") => "tool",
+            (_, own) => own,
+        }
+    }
+
+    pub fn is_among(&self, names: &[String], args: &Value) -> bool {
+        // The protocol does not tell a write from an edit, so a rule about either covers both.
+        let changes_files = |name: &str| matches!(name, "write_file" | "edit_file");
+        let ours = self.name(args);
+        names.iter().any(|name| {
+            name == ALL
+                || name == ours
+                || name.eq_ignore_ascii_case(&self.own_name)
+                || (changes_files(name) && changes_files(ours))
+        })
+    }
+
+    /// Whether it can change anything. Agents commonly read and think without asking.
+    pub fn acts(&self, args: &Value) -> bool {
+        matches!(self.name(args), "shell" | "write_file" | "edit_file")
+    }
+}
+
+/// goose ends a turn that failed as it does one that succeeded, with the trouble as its last words. This is
+/// how each such notice begins and ends, in 1.50.0. Each comes as one chunk, unlike a model's own text.
+const GOOSE_FAILURES: [(&str, &str); 5] = [
+    ("Ran into this error: ", "a transient or recoverable error."),
+    ("Ran into this error trying to compact: ", "create a new session"),
+    ("", "\n\nPlease resend your message to try again."),
+    ("The model returned an empty response.", "resend your message to continue."),
+    ("Unable to continue: Context limit still exceeded", ""),
+];
+
+pub(crate) fn is_goose_failure(chunk: &str) -> bool {
+    GOOSE_FAILURES.iter().any(|(start, end)| chunk.starts_with(start) && chunk.trim_end().ends_with(end))
+}
+
+pub(crate) fn is_goose_turn_limit(chunk: &str) -> bool {
+    chunk.starts_with("I've reached the maximum number of actions I can do without user input.")
 }

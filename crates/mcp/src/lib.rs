@@ -3,11 +3,10 @@
 
 mod config;
 mod connection;
-mod process;
 mod serve;
 mod servers;
 
 pub use config::{ConfigError, ServerConfig, ServerConfigs, parse_config};
-pub use process::Confine;
+pub use connection::Confine;
 pub use serve::{Offer, serve};
 pub use servers::{Host, Servers};

@@ -11,8 +11,8 @@ use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use crate::config::{Env, ServerConfig, ServerConfigs};
+use crate::connection::Confine;
 use crate::connection::{Connection, Failure, no_answer};
-use crate::process::Confine;
 
 const STARTING: Duration = Duration::from_secs(30);
 /// The strictest provider's limit.

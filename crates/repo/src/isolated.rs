@@ -15,8 +15,8 @@ use crate::files::{
 };
 use crate::refs::{self, Refs};
 use crate::store::quoted;
-use crate::unfinished::{forget_unfinished_operation, head_before_rebase};
 use crate::worktree::{CHECKOUT_MARKER, Open};
+use crate::worktree::{forget_unfinished_operation, head_before_rebase};
 use crate::{Commit, Error, Result, Worktree};
 
 /// What git reads from the person's repository beside objects and settings.

@@ -9,33 +9,26 @@
 
 mod checkout;
 mod confinement;
-mod diff;
 mod error;
 mod files;
 mod git;
 mod index;
 mod isolated;
 mod merge;
-mod objects;
 mod refs;
 mod restore;
 mod snapshot;
 mod store;
 mod submodules;
 mod target;
-mod trial;
-mod unfinished;
 mod work;
 mod worktree;
 
 pub use checkout::Checkout;
-pub use diff::{Change, ChangeKind};
 pub use error::{Error, Result};
-pub use git::Git;
-pub use merge::{Commits, Merge, Merged, Style};
-pub use objects::{Commit, Identity};
-pub use snapshot::Snapshot;
+pub use git::{Commit, Git, Identity};
+pub use merge::{Commits, Hooks, Merge, Merged, Runner, Style, reset_trial};
+pub use snapshot::{Change, ChangeKind, Snapshot};
 pub use target::Target;
-pub use trial::{Hooks, Runner, reset_trial};
 pub use work::Work;
 pub use worktree::Worktree;

@@ -7,8 +7,8 @@ use crate::confinement::within;
 use crate::files::{copy_file, ensure_link, files_below, is_folder, make_folder, remove_entry, replace};
 use crate::git;
 use crate::index::{Differences, Index, first_non_folder};
-use crate::unfinished::forget_unfinished_operation;
 use crate::worktree::Open;
+use crate::worktree::forget_unfinished_operation;
 use crate::{ChangeKind, Commit, Error, Result, Snapshot, Worktree};
 
 impl Worktree {

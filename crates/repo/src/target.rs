@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::git::{self, Lock};
 use crate::index::first_non_folder;
-use crate::unfinished::unfinished_operation;
 use crate::worktree::BRANCH_FOLDER;
+use crate::worktree::unfinished_operation;
 use crate::{Change, ChangeKind, Checkout, Commit, Error, Git, Result};
 
 /// The hooks that git runs when it commits.

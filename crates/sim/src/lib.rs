@@ -22,7 +22,6 @@ mod executor;
 mod ledger;
 mod machine;
 mod oracle;
-mod plan;
 mod process;
 mod scenario;
 mod tally;

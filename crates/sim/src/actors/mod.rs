@@ -1,8 +1,6 @@
 //! Everyone who acts in a run. First comes work with injected faults, then a phase without faults in which all must end well.
 
 mod agent;
-mod children;
-mod conversation;
 mod handler;
 mod keepers;
 mod model;

@@ -10,8 +10,8 @@ use serde_json::json;
 use crate::{
     ledger::{Message, Token},
     machine::Machine,
-    plan::Plan,
     process::Process,
+    scenario::Plan,
 };
 
 /// A new message, not yet sent. With `key_prefix` it has an id of its own.

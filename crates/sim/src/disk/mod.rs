@@ -1,6 +1,5 @@
 //! The store's [`Disk`], on a file system that promises no more than POSIX does.
 
-mod content;
 mod tree;
 
 use std::{

@@ -6,7 +6,7 @@ use basis_tasks_core::{
     BlockKind, Event, Outcome, Purpose, Record, Remedy, Span, Stop, Subject, calls_of, text_of,
 };
 
-use super::{Case, Verdict, case::usage_of};
+use super::{Case, Verdict, usage_of};
 
 pub fn each_is_taken_once(case: &Case<'_>) -> Verdict {
     let mut taken = BTreeSet::new();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use basis_tasks_core::{Event, MessageId};
 
-use super::{Case, Verdict, case::is_work};
+use super::{Case, Verdict, is_work};
 use crate::ledger::Token;
 
 pub fn each_enters_once(case: &Case<'_>) -> Verdict {

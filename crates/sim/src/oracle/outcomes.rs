@@ -6,10 +6,7 @@ use basis_tasks_core::{
     Budgets, Event, Exit, FaultClass, Level, Outcome, Purpose, Record, Remedy, Stop, calls_of, text_of,
 };
 
-use super::{
-    Case, Verdict,
-    case::{Turn, is_work},
-};
+use super::{Case, Turn, Verdict, is_work};
 use crate::ledger::{Token, output_of};
 
 pub fn answers_were_earned(case: &Case<'_>) -> Verdict {

@@ -8,10 +8,10 @@ use basis_tasks_core::{
     workflow::{StepEvent, StepOutcome, Unit},
 };
 
-use super::{Verdict, case::usage_of};
+use super::{Verdict, usage_of};
 use crate::{
     Tally,
-    plan::{GROUP, Plan, Planned},
+    scenario::{GROUP, Plan, Planned},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
