@@ -1,8 +1,10 @@
 //! Small file operations, for folders in which a task may have left anything.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+
+use basis_tasks_sys::Draft;
 
 use crate::error::removed;
 use crate::{Error, Result};
@@ -20,11 +22,16 @@ pub(crate) fn read_text(path: &Path) -> Option<String> {
 
 /// Replaces `path` in one step, and makes its folder if need be.
 pub(crate) fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    replace_with(path, |file| file.write_all(contents.as_ref()))
+}
+
+fn replace_with(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
     // Git skips a name that ends like this when it lists refs.
     let draft = path.with_added_extension("basis-tasks.lock");
     remove_entry(&draft)?;
-    let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&draft, contents));
-    written.and_then(|()| fs::rename(&draft, path)).map_err(Error::io(path))
+    path.parent().map_or(Ok(()), make_folder)?;
+    let mut draft = Draft::create(&draft, 0o666).map_err(Error::io(path))?;
+    fill(&mut draft.file).and_then(|()| draft.rename_to(path)).map_err(Error::io(path))
 }
 
 pub(crate) fn make_folder(folder: &Path) -> Result<()> {
@@ -75,16 +82,10 @@ pub(crate) fn link_files(from: &Path, to: &Path, names: &[PathBuf]) -> Result<()
 /// Copies a regular file, and passes over anything else. An index needs its time, to tell which entries to trust.
 pub(crate) fn copy_file(from: &Path, to: &Path) -> Result<()> {
     let Some(entry) = fs::symlink_metadata(from).ok().filter(fs::Metadata::is_file) else { return Ok(()) };
-    to.parent().map_or(Ok(()), make_folder)?;
-    let copy = || {
-        let draft = to.with_added_extension("basis-tasks.lock");
-        let _ = fs::remove_file(&draft);
-        let mut file = File::create_new(&draft)?;
-        io::copy(&mut File::open(from)?, &mut file)?;
-        file.set_modified(entry.modified()?)?;
-        fs::rename(&draft, to)
-    };
-    copy().map_err(Error::io(to))
+    replace_with(to, |file| {
+        io::copy(&mut File::open(from)?, file)?;
+        file.set_modified(entry.modified()?)
+    })
 }
 
 /// Removes a file, a link or a folder, if there is one.

@@ -1,11 +1,38 @@
-//! File calls that not every Unix, or every file system, has.
+//! File calls that the standard library lacks, or that not every Unix or file system has.
 
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::Path,
 };
+
+/// A temporary file that replaces another in one step, or is removed. Syncing is left to the caller.
+#[derive(Debug)]
+pub struct Draft<'a> {
+    pub file: File,
+    /// `None` once it is renamed.
+    path: Option<&'a Path>,
+}
+
+impl<'a> Draft<'a> {
+    /// Removes what a crash left at `path`, and follows no link there. The umask applies to `mode`.
+    pub fn create(path: &'a Path, mode: u32) -> io::Result<Self> {
+        let _ = fs::remove_file(path);
+        let file = File::options().write(true).create_new(true).mode(mode).open(path)?;
+        Ok(Self { file, path: Some(path) })
+    }
+
+    pub fn rename_to(&mut self, to: &Path) -> io::Result<()> {
+        fs::rename(self.path.ok_or(io::ErrorKind::NotFound)?, to).inspect(|()| self.path = None)
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        let _ = self.path.map(fs::remove_file);
+    }
+}
 
 /// Renames, but fails with `AlreadyExists` if `to` does. Where the system cannot promise that, it
 /// looks first.

@@ -14,7 +14,7 @@ mod signals;
 
 use std::path::PathBuf;
 
-pub use files::{forget_cache, make_fifo, remove_tree, rename_new, sync_file_system};
+pub use files::{Draft, forget_cache, make_fifo, remove_tree, rename_new, sync_file_system};
 #[cfg(target_os = "linux")]
 use linux as os;
 pub use os::{

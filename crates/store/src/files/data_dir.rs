@@ -144,11 +144,7 @@ impl<D: Disk> DataDir<D> {
 
     /// Writes or replaces a file, whole and durably.
     pub fn put(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        replace(&self.disk, &self.draft()?, path, bytes).doing("write", path)
-    }
-
-    pub fn write_synced(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        self.write(path, bytes)?.sync()
+        put(&self.disk, &self.draft()?, path, D::rename, bytes).doing("write", path)
     }
 
     pub fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<D::File> {
@@ -197,13 +193,29 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = path.with_file_name(".new");
     // Made here for its mode, which follows the umask. The store's own files are owner-only.
     std::fs::File::create(&draft)?;
-    replace(&RealDisk, &draft, path, bytes)
+    put(&RealDisk, &draft, path, RealDisk::rename, bytes)
 }
 
-fn replace(disk: &impl Disk, draft: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let file = disk.open(draft, Open::Replace);
-    let written = file.and_then(|file| file.write_at(bytes, 0).and_then(|()| file.sync()));
-    written.and_then(|()| disk.rename(draft, path)).inspect_err(|_| _ = disk.remove_file(draft))?;
+/// [`Disk::rename`], or [`Disk::rename_new`] to keep a file that is there.
+type Rename<D> = fn(&D, &Path, &Path) -> io::Result<()>;
+
+/// The store's atomic write: `fill` writes `draft`, which then becomes `path` or is removed. Nothing is synced.
+///
+/// It is [`basis_tasks_sys::Draft`] over a [`Disk`], so that the simulator can crash each step.
+pub fn replace<D: Disk, T>(
+    disk: &D,
+    draft: &Path,
+    path: &Path,
+    rename: Rename<D>,
+    fill: impl FnOnce(D::File) -> io::Result<T>,
+) -> io::Result<T> {
+    let filled = disk.open(draft, Open::Replace).and_then(fill);
+    filled.and_then(|it| rename(disk, draft, path).map(|()| it)).inspect_err(|_| _ = disk.remove_file(draft))
+}
+
+/// As [`replace`], and durable.
+pub fn put<D: Disk>(disk: &D, draft: &Path, path: &Path, rename: Rename<D>, bytes: &[u8]) -> io::Result<()> {
+    replace(disk, draft, path, rename, |file| file.write_at(bytes, 0).and_then(|()| file.sync()))?;
     disk.sync_folder(path.parent().unwrap_or(path))
 }
 

@@ -5,7 +5,7 @@ use std::{cell::Cell, collections::BTreeMap, io::ErrorKind, path::PathBuf};
 use basis_tasks_core::{Digest, Event, Mail, MessageId, PendingReply, Receipt, Record, Seq, State};
 
 use super::{
-    Folder, Ids,
+    Folder, Ids, data_dir,
     folder::{INBOX, OUTBOX, STAGING},
     high_water, snapshot, staging,
 };
@@ -246,13 +246,11 @@ impl<D: Disk> Journal for FileJournal<D> {
         self.sync()?;
         let (data, outbox) = (&self.folder.data, self.folder.subfolder(OUTBOX)?);
         let (draft, path) = (data.draft()?, outbox.join(pending_reply.file_name()));
-        let written = data.write_synced(&draft, pending_reply.content().as_bytes());
-        match written.and_then(|()| data.disk.rename_new(&draft, &path)).inspect_err(|_| data.delete(&draft))
-        {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            result => result.doing("write", &path)?,
+        match data_dir::put(&data.disk, &draft, &path, D::rename_new, pending_reply.content().as_bytes()) {
+            // Its writer may have died before it synced the folder.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => data.sync_folder(&outbox),
+            result => result.doing("write", &path),
         }
-        data.sync_folder(&outbox)
     }
 
     fn snapshot(&mut self, state: &State) -> Result<()> {

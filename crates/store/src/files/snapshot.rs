@@ -3,9 +3,9 @@
 
 use basis_tasks_core::{BUILD, State};
 
-use super::Folder;
+use super::{Folder, data_dir::replace};
 use crate::{
-    Disk, Position,
+    Disk, DiskFile, Position,
     log::{self, Log},
 };
 
@@ -39,11 +39,9 @@ pub fn read<D: Disk>(folder: &Folder<D>, log: &Log<D::File>) -> Option<Saved> {
 pub fn write(folder: &Folder<impl Disk>, state: &State, position: Position) -> u64 {
     let Ok(mut bytes) = serde_json::to_vec(&(position, state)) else { return 0 };
     bytes.extend(checksum(&bytes));
-    let draft = folder.join("snapshot.new");
-    let written = folder.data.write(&draft, &bytes);
-    if let Err(error) = written.and_then(|_| folder.disk().rename(&draft, &folder.join(FILE))) {
+    let (draft, path) = (folder.join("snapshot.new"), folder.join(FILE));
+    if let Err(error) = replace(folder.disk(), &draft, &path, Disk::rename, |file| file.write_at(&bytes, 0)) {
         tracing::warn!(%error, "no snapshot was saved");
-        folder.data.delete(&draft);
     }
     bytes.len() as u64
 }

@@ -3,11 +3,12 @@
 use std::{
     fs::{self, File, Metadata},
     io::{self, ErrorKind, Write},
-    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown},
+    os::unix::fs::{FileExt, MetadataExt, fchown},
     path::{Path, PathBuf},
 };
 
 use basis_tasks_core::Digest;
+use basis_tasks_sys::Draft;
 
 use super::{refusal, without_waiting};
 
@@ -17,17 +18,11 @@ const MAX_LINKS: usize = 40;
 pub fn put(path: &Path, content: &[u8], digest: &Digest) -> io::Result<()> {
     let target = Target::of(path, digest)?;
     // A rename would replace even a file that we may not write.
-    let existing = match without_waiting().write(true).open(&target.path) {
-        Ok(file) => Some(file),
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
-        Err(error) => return Err(error),
-    };
-    let result = match existing {
-        Some(file) => target.replace(&file, content),
-        None => target.create(content),
-    };
-    let _ = fs::remove_file(&target.draft);
-    result
+    match without_waiting().write(true).open(&target.path) {
+        Ok(file) => target.replace(&file, content),
+        Err(error) if error.kind() == ErrorKind::NotFound => target.create(content),
+        Err(error) => Err(error),
+    }
 }
 
 /// Finishes a [`put`] that a crash may have cut short once the content was in place.
@@ -67,8 +62,7 @@ impl Target {
     fn create(&self, content: &[u8]) -> io::Result<()> {
         let missing = self.folder.ancestors().take_while(|folder| !folder.exists()).count();
         fs::create_dir_all(&self.folder)?;
-        self.write_draft(content, None)?;
-        fs::rename(&self.draft, &self.path)?;
+        self.write_draft(content, None)?.rename_to(&self.path)?;
         self.folder.ancestors().take(missing + 1).try_for_each(sync_folder)
     }
 
@@ -80,7 +74,9 @@ impl Target {
             // keeps the content through a crash.
             return overwrite(file, content);
         }
-        match drafted.and_then(|()| fs::rename(&self.draft, &self.path)) {
+        // It outlives a rename that fails, for the same reason.
+        let mut kept = None;
+        match drafted.and_then(|draft| kept.insert(draft).rename_to(&self.path)) {
             Ok(()) => sync_folder(&self.folder),
             // The file is ours to write but not to replace: its folder or owner forbids, or it is mounted.
             Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ResourceBusy) => {
@@ -90,19 +86,17 @@ impl Target {
         }
     }
 
-    fn write_draft(&self, content: &[u8], like: Option<&Metadata>) -> io::Result<()> {
-        let _ = fs::remove_file(&self.draft);
-        let mode = if like.is_some() { 0o600 } else { 0o666 };
-        let mut draft = File::options().write(true).create_new(true).mode(mode).open(&self.draft)?;
-        draft.write_all(content)?;
+    fn write_draft(&self, content: &[u8], like: Option<&Metadata>) -> io::Result<Draft<'_>> {
+        let mut draft = Draft::create(&self.draft, if like.is_some() { 0o600 } else { 0o666 })?;
+        draft.file.write_all(content)?;
         if let Some(old) = like {
-            let made = draft.metadata()?;
+            let made = draft.file.metadata()?;
             if (made.uid(), made.gid()) != (old.uid(), old.gid()) {
-                fchown(&draft, Some(old.uid()), Some(old.gid()))?;
+                fchown(&draft.file, Some(old.uid()), Some(old.gid()))?;
             }
-            draft.set_permissions(old.permissions())?;
+            draft.file.set_permissions(old.permissions())?;
         }
-        draft.sync_all()
+        draft.file.sync_all().map(|()| draft)
     }
 }
 

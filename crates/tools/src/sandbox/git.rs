@@ -7,6 +7,8 @@ use std::{
     time::SystemTime,
 };
 
+use basis_tasks_sys::Draft;
+
 use super::{Sandbox, plan::real};
 
 /// What a commit in a linked worktree changes in the main repository, beside its branch.
@@ -78,11 +80,11 @@ fn make_placeholders(git_dir: &Path) {
     for (name, contents) in PLACEHOLDERS.into_iter().filter(|(name, _)| !git_dir.join(name).exists()) {
         // Git refuses a repository whose `commondir` is empty, so the file appears whole.
         let draft = git_dir.join(format!("{name}.{}", std::process::id()));
-        let written = File::create_new(&draft).and_then(|mut file| {
-            file.write_all(contents.as_bytes())?;
-            file.sync_all()
+        let _ = Draft::create(&draft, 0o666).and_then(|mut draft| {
+            draft.file.write_all(contents.as_bytes())?;
+            draft.file.sync_all()?;
+            draft.rename_to(&git_dir.join(name))
         });
-        let _ = written.and_then(|()| fs::rename(&draft, git_dir.join(name)));
     }
 }
 

@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, ops::ControlFlow};
 use basis_tasks_core::{Digest, MessageId, Record};
 use table::Table;
 
-use super::Folder;
+use super::{Folder, data_dir::replace};
 use crate::{Disk, DiskFile, Open, Position, Result, log::Log};
 
 pub const FILE: &str = "ids";
@@ -77,18 +77,10 @@ impl<F: DiskFile> Ids<F> {
         }
         all.retain(|(key, _)| !self.recent.contains_key(key));
         all.extend(self.recent.iter().map(|(key, text)| (*key, *text)));
-        let draft = folder.join("ids.new");
-        let built = folder.disk().open(&draft, Open::Replace).and_then(|file| {
-            let table = Table::build(file, all, end, folder.disk().random())?;
-            folder.disk().rename(&draft, &folder.join(FILE))?;
-            Ok(table)
-        });
-        match built {
+        let build = |file| Table::build(file, all, end, folder.disk().random());
+        match replace(folder.disk(), &folder.join("ids.new"), &folder.join(FILE), D::rename, build) {
             Ok(table) => *self = Self { table: Some(table), recent: Entries::new() },
-            Err(error) => {
-                tracing::warn!(%error, "no index of ids was saved");
-                folder.data.delete(&draft);
-            }
+            Err(error) => tracing::warn!(%error, "no index of ids was saved"),
         }
         Ok(())
     }
