@@ -24,5 +24,5 @@ pub use catalog::{KnownModel, known_model};
 pub use client::Client;
 pub use extras::Extras;
 pub use keys::{Keys, PRIMARY_KEY, is_same_server, primary_only_variables};
-pub use providers::{effort_levels, provider_names};
+pub use providers::{effort_levels, provider_name, provider_names};
 pub use setup::{Choice, SetupError, resolve, resolve_fallback};

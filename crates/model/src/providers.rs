@@ -221,6 +221,11 @@ pub fn provider_names() -> Vec<&'static str> {
     PROVIDERS.iter().map(|provider| provider.name).collect()
 }
 
+/// The value of `--provider` that `name` spells.
+pub fn provider_name(name: &str) -> Option<&'static str> {
+    Provider::named(name).map(|provider| provider.name)
+}
+
 /// The values of `--effort`. Not every model takes every one.
 pub fn effort_levels() -> &'static [&'static str] {
     &["none", "minimal", "low", "medium", "high", "xhigh", "max"]

@@ -24,9 +24,10 @@ const PASSED_ON: [&str; 2] = [diagnostics::LEVEL_VARIABLE, variables::WATCH_VARI
 /// Set by a hand-over, so that there is one at most, even if the recorded path has become a link.
 const HANDED_OVER: &str = "BASIS_TASKS_HANDED_OVER";
 
+/// Whether this executable serves the roles, or `basis-tasks` on the `PATH` must. It is global because
+/// `serve_roles()` and `Tasks::open` share no value through which the first could tell the second.
 static IS_SERVING: AtomicBool = AtomicBool::new(false);
 
-/// Notes that this executable serves the roles. That is a fact about the process, not about one `Tasks`.
 pub(crate) fn mark_serving() {
     IS_SERVING.store(true, Ordering::Relaxed);
 }

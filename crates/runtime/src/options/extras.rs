@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use basis_tasks_core::{Agent, ModelSpec, SandboxMode, Settings};
-use basis_tasks_model::{Extras, PRIMARY_KEY, is_same_server};
+use basis_tasks_model::{Extras, PRIMARY_KEY, is_same_server, provider_name};
 
 use super::{BadSetting, Config, Connections, Env, Options, apply::Refusal, flag};
 
@@ -93,10 +93,11 @@ pub(super) fn with_key(has_key_command: bool, env: &Env) -> Cow<'_, Env> {
 
 /// `None` if the config file names no server.
 fn is_configs_server(config: &Config, first: Option<&ModelSpec>) -> Option<bool> {
-    let letters = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
     match (&config.defaults.base_url, &config.defaults.provider) {
         (Some(url), _) => Some(first.is_some_and(|first| is_same_server(url.trim(), &first.base_url))),
-        (None, Some(name)) => Some(first.is_some_and(|first| letters(name) == letters(&first.provider))),
+        (None, Some(name)) => {
+            Some(first.is_some_and(|first| provider_name(name.trim()) == Some(&first.provider)))
+        }
         (None, None) => None,
     }
 }
