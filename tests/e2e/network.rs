@@ -86,6 +86,25 @@ fn a_header_is_sent_and_masked_and_can_be_changed_on_resume() {
 }
 
 #[test]
+fn two_resumes_at_once_keep_both_the_header_and_the_body_field() {
+    let machine = Machine::new();
+    let task = machine.idle_task();
+    for round in 0..10 {
+        let (header, body) = (format!("X-Round: {round}"), json!({ "seed": round }).to_string());
+        let changes = [["--header", &header], ["--extra-body", &body]];
+
+        for resume in changes.map(|change| task.verb("resume").args(&change).start()) {
+            resume.exits(0);
+        }
+
+        task.ask("again");
+        let request = machine.model.last_request();
+        assert_eq!(request.headers["x-round"], round.to_string());
+        assert_eq!(request.body["seed"], round);
+    }
+}
+
+#[test]
 fn a_bad_header_body_or_key_command_is_refused_at_spawn() {
     let machine = Machine::new();
     for (flag, value, cause) in [

@@ -243,6 +243,34 @@ fn an_agent_whose_folder_is_deleted_stops_with_its_command() {
     processes.into_iter().for_each(process::until_gone);
 }
 
+/// That release recorded only its process in the lock.
+fn mark_supervisor_as_first_release(machine: &Machine) {
+    let lock = machine.data.join("supervisor.lock");
+    let mut recorded: Value = serde_json::from_str(&machine.read(&lock)).unwrap();
+    recorded.as_object_mut().unwrap().retain(|key, _| ["pid", "start", "boot"].contains(&key.as_str()));
+    machine.write(&lock, recorded.to_string());
+}
+
+#[test]
+fn an_agent_that_outlived_an_older_releases_supervisor_is_replaced_and_its_command_goes_on() {
+    let machine = Machine::new();
+    let command = machine.held_command("build");
+    machine.model.script([Reply::shell(command.text()), Reply::text("built")]);
+    let task = machine.spawn("Build it");
+    command.until_started();
+    let (older, supervisor) = (task.agent(), task.supervisor());
+    mark_supervisor_as_first_release(&machine);
+    process::kill(supervisor);
+    assert!(process::is_alive(older));
+
+    task.verb("resume").args(&["--step-budget", "9"]).ok();
+
+    assert!(!process::is_alive(older));
+    command.release();
+    assert_eq!((task.wait(), command.runs()), ("built".into(), 1));
+    assert_eq!(task.status()["budgets"]["steps"], 9);
+}
+
 #[test]
 fn a_supervisor_of_an_older_release_is_replaced_and_its_commands_go_on() {
     let machine = Machine::new();
@@ -250,10 +278,8 @@ fn a_supervisor_of_an_older_release_is_replaced_and_its_commands_go_on() {
     machine.model.script([Reply::shell(command.text()), Reply::text("built")]);
     let task = machine.spawn("Build it");
     command.until_started();
-    let (older, lock) = (task.supervisor(), machine.data.join("supervisor.lock"));
-    let mut recorded: Value = serde_json::from_str(&machine.read(&lock)).unwrap();
-    recorded.as_object_mut().unwrap().retain(|key, _| ["pid", "start", "boot"].contains(&key.as_str()));
-    machine.write(&lock, recorded.to_string());
+    let older = task.supervisor();
+    mark_supervisor_as_first_release(&machine);
     assert_eq!(task.supervisor(), older, "a verb that only reads replaces nothing");
 
     task.verb("resume").ok();
