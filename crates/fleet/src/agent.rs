@@ -87,7 +87,7 @@ fn main(data_dir: &Path, id: &TaskId, epoch: Epoch, host: &str) -> Result<()> {
 
 fn prepare(store: &PgStore, id: &TaskId, assignment: Assignment, host: &str) -> Result<Option<Mirror>> {
     let (state, _) = store.load(id)?;
-    host::forget_namesake(&store.data_dir, id, assignment.birth)?;
+    host::clear_earlier_incarnation(&store.data_dir, id, assignment.incarnation)?;
     if matches!(state.settings.agent, Agent::Outside(_)) {
         // Its bridge runs as a command, without keys in its environment, and reads them from this file.
         internal::local_files(&store.data_dir).set_env(id, &store.env(id)?)?;

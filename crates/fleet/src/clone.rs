@@ -111,7 +111,7 @@ impl Mirror {
             return Ok(());
         }
         with_retries(|| self.fetch(files.as_ref().unwrap_or(&self.base)))?;
-        // What an earlier stay left running would write into the restored files.
+        // What an earlier run on this host left running would write into the restored files.
         end_commands(&self.remote.data_dir, &self.id)?;
         self.worktree.remove()?;
         Ok(files.map_or(Ok(()), |files| self.worktree.restore(&files))?)

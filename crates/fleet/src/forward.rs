@@ -1,6 +1,6 @@
 //! A local inbox and outbox for a task of the fleet.
 //!
-//! The inbox is that of a stand-in task in a file store, so every rule for dropped files is the same code.
+//! The inbox is that of a placeholder task in a file store, so every rule for dropped files is the same code.
 //! A file's receipt there is its receipt in the database, which makes posting it again a no-op.
 
 use std::{
@@ -59,7 +59,7 @@ struct Forwarder<'a> {
     journal: Box<dyn Journal>,
     seq: Seq,
     /// Mail that the database has, and the task's log not yet.
-    posted: BTreeSet<Receipt>,
+    sent: BTreeSet<Receipt>,
     folder: PathBuf,
     /// The place of the last reply that was written. A reader may remove a reply, and it must not come back.
     cursor: i64,
@@ -74,7 +74,7 @@ impl<'a> Forwarder<'a> {
         if let Some(other) = local.ids()?.iter().find(|other| *other != task) {
             return Err(taken(format!("belongs to task {other}")));
         }
-        let created = Created::new(task.clone(), "stand-in", Settings::default(), ModelContext::default());
+        let created = Created::new(task.clone(), "placeholder", Settings::default(), ModelContext::default());
         match local.create(task, None, &[record(1, None, Event::Created(Box::new(created)))], &Env::new()) {
             Err(store::Error::Exists(_)) => {}
             made => made?,
@@ -87,7 +87,7 @@ impl<'a> Forwarder<'a> {
         let cursor =
             fs::read_to_string(folder.join(STATE).join("cursor")).ok().and_then(|it| it.parse().ok());
         let (seq, cursor) = (journal.load()?.seq, cursor.unwrap_or(0));
-        Ok(Self { remote, local, task, journal, seq, posted: BTreeSet::new(), folder, cursor })
+        Ok(Self { remote, local, task, journal, seq, sent: BTreeSet::new(), folder, cursor })
     }
 
     fn step(&mut self, has_changes: bool) -> Result<()> {
@@ -100,12 +100,12 @@ impl<'a> Forwarder<'a> {
 
     /// A file stays here until the task's log has it, since one that is turned down goes to `rejected/`.
     fn send(&mut self) -> Result<()> {
-        let (mut has_posted, mut settled) = (false, Vec::new());
+        let (mut has_sent, mut settled) = (false, Vec::new());
         for receipt in self.journal.staged()? {
-            if !self.posted.contains(&receipt) {
+            if !self.sent.contains(&receipt) {
                 let Some(mail) = self.journal.open(&receipt)? else { continue };
                 self.remote.post_once(self.task, &receipt, &mail)?;
-                has_posted |= self.posted.insert(receipt.clone());
+                has_sent |= self.sent.insert(receipt.clone());
             }
             let verdict = match self.remote.record_of(self.task, &receipt)?.map(|record| record.event) {
                 Some(Event::Rejected { reason, .. } | Event::Refused { reason }) => Event::Refused { reason },
@@ -114,11 +114,11 @@ impl<'a> Forwarder<'a> {
             };
             self.journal.append(&record(self.seq + 1, Some(receipt.clone()), verdict))?;
             self.seq += 1;
-            self.posted.remove(&receipt);
+            self.sent.remove(&receipt);
             settled.push(receipt);
         }
         self.journal.discard(&settled)?;
-        Ok(if has_posted { self.remote.wake(self.task) } else { Ok(()) }?)
+        Ok(if has_sent { self.remote.wake(self.task) } else { Ok(()) }?)
     }
 
     fn receive(&mut self) -> Result<()> {

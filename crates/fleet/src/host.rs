@@ -75,11 +75,11 @@ pub fn end_commands(data_dir: &Path, id: &TaskId) -> Result<()> {
 }
 
 /// Clears away the commands of a removed task that had this id, whose results would pass for this one's.
-pub fn forget_namesake(data_dir: &Path, id: &TaskId, birth: i64) -> Result<()> {
+pub fn clear_earlier_incarnation(data_dir: &Path, id: &TaskId, incarnation: i64) -> Result<()> {
     let paths = internal::local_files(data_dir).paths(id);
-    let (mark, birth) = (paths.folder.join("birth"), birth.to_string());
+    let (mark, incarnation) = (paths.folder.join("birth"), incarnation.to_string());
     match fs::read_to_string(&mark) {
-        Ok(known) if known == birth => return Ok(()),
+        Ok(known) if known == incarnation => return Ok(()),
         Ok(_) => {
             end_commands(data_dir, id)?;
             for folder in [internal::outputs_folder(&paths), paths.calls].iter().filter(|it| it.exists()) {
@@ -89,7 +89,7 @@ pub fn forget_namesake(data_dir: &Path, id: &TaskId, birth: i64) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         Err(error) => return Err(Error::at(&mark)(error)),
     }
-    write_atomically(&mark, birth.as_bytes()).map_err(Error::at(&mark))
+    write_atomically(&mark, incarnation.as_bytes()).map_err(Error::at(&mark))
 }
 
 /// The right to touch a task's commands and files on this host.

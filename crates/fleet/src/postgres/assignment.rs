@@ -1,4 +1,4 @@
-//! Where a task may run, who has claimed it, and which wakes it is owed.
+//! Where a task may run, who has claimed it, and which of its wakes are pending.
 
 use basis_tasks_core::{Event, HistoryEvent, Record, Span, TaskId};
 use basis_tasks_store::Result;
@@ -25,7 +25,7 @@ pub(crate) struct Placement {
 
 pub(crate) struct Assignment {
     /// Tells the task from a removed one that had its key, and so its id.
-    pub birth: i64,
+    pub incarnation: i64,
     pub placement: Placement,
     pub epoch: Epoch,
     pub host: Option<String>,
@@ -38,13 +38,13 @@ pub(crate) enum Claim {
     Granted,
     /// A later epoch has claimed the task, or it is gone.
     Stale,
-    /// It stays with another host. A wake is now owed, which will lead there.
+    /// It stays with another host. A wake is now pending, which will lead there.
     Elsewhere,
 }
 
 /// A wake that has been counted.
 pub(crate) struct CountedWake {
-    pub birth: i64,
+    pub incarnation: i64,
     pub round: i64,
     /// Its activity looks for work again after the agent has left, so it needs no signal.
     pub has_agent: bool,
@@ -53,7 +53,7 @@ pub(crate) struct CountedWake {
 impl PgStore {
     /// Fences off the agent of any earlier epoch. False if a later one has come first, or the task is not for `host`.
     pub fn fence(&self, id: &TaskId, epoch: Epoch, host: &str) -> Result<bool> {
-        Ok(self.claim(id, self.assignment(id)?.birth, epoch, host)? == Claim::Granted)
+        Ok(self.claim(id, self.assignment(id)?.incarnation, epoch, host)? == Claim::Granted)
     }
 
     #[deprecated(note = "use `fence`")]
@@ -61,7 +61,7 @@ impl PgStore {
         self.fence(id, epoch, host)
     }
 
-    pub(crate) fn claim(&self, id: &TaskId, birth: i64, epoch: Epoch, host: &str) -> Result<Claim> {
+    pub(crate) fn claim(&self, id: &TaskId, incarnation: i64, epoch: Epoch, host: &str) -> Result<Claim> {
         let sql = "UPDATE basis_tasks.tasks
                    SET round = $2, attempt = $3,
                        owner = CASE WHEN NOT owner_is_agent THEN owner END,
@@ -71,7 +71,7 @@ impl PgStore {
                    WHERE id = $1 AND birth = $5
                        AND ((round, attempt) < ($2, $3) OR (round, attempt, host) = ($2, $3, $4))
                    RETURNING host = $4";
-        Ok(match self.db.row(sql, &[&id.as_str(), &epoch.round, &epoch.attempt, &host, &birth])? {
+        Ok(match self.db.row(sql, &[&id.as_str(), &epoch.round, &epoch.attempt, &host, &incarnation])? {
             Some(row) if row.get(0) => Claim::Granted,
             Some(_) => Claim::Elsewhere,
             None => Claim::Stale,
@@ -83,7 +83,7 @@ impl PgStore {
                    FROM basis_tasks.tasks WHERE id = $1";
         let row = self.about(id, sql, &[&id.as_str()])?;
         Ok(Assignment {
-            birth: row.get(9),
+            incarnation: row.get(9),
             placement: Placement { queue: row.get(0), stays: row.get(1), home: row.get(2), repo: row.get(3) },
             epoch: Epoch { round: row.get(4), attempt: row.get(5) },
             host: row.get(6),
@@ -117,7 +117,7 @@ impl PgStore {
         let sql = "UPDATE basis_tasks.tasks SET wakes = wakes + 1, owed_since = now() WHERE id = $1
                    RETURNING birth, wakes, owner_is_agent AND basis_tasks.lives(owner)";
         let row = self.about(id, sql, &[&id.as_str()])?;
-        Ok(CountedWake { birth: row.get(0), round: row.get(1), has_agent: row.get(2) })
+        Ok(CountedWake { incarnation: row.get(0), round: row.get(1), has_agent: row.get(2) })
     }
 
     pub(crate) fn settle_wakes(&self, id: &TaskId, round: i64) {
@@ -125,9 +125,9 @@ impl PgStore {
         self.db.hint(sql, &[&id.as_str(), &round]);
     }
 
-    /// Settles the wakes up to `round`, and owes one that is due after `delay`. A later one stays due as it was.
+    /// Settles the wakes up to `round`, and records one that is due after `delay`. A later one stays due as it was.
     pub(super) fn wake_after(&self, id: &TaskId, round: i64, delay: Span) -> Result<()> {
-        // Three seconds early, since `take_owed_wakes` waits that long.
+        // Three seconds early, since `take_overdue_wakes` waits that long.
         let sql = "UPDATE basis_tasks.tasks SET woken = greatest(woken, $2), wakes = wakes + 1,
                        owed_since = least(
                            now() + ($3::bigint - 3000) * interval '1 ms',
@@ -138,7 +138,7 @@ impl PgStore {
     }
 
     /// Tasks whose timer is due, or whose waker has had its time and so has died. No other caller gets them for a while.
-    pub(crate) fn take_owed_wakes(&self) -> Result<Vec<TaskId>> {
+    pub(crate) fn take_overdue_wakes(&self) -> Result<Vec<TaskId>> {
         let sql = "UPDATE basis_tasks.tasks SET owed_since = now() WHERE id IN (
                        SELECT id FROM basis_tasks.tasks WHERE wakes > woken AND owed_since < now() - interval '3 s'
                        ORDER BY owed_since LIMIT 50 FOR NO KEY UPDATE SKIP LOCKED

@@ -74,12 +74,12 @@ impl Store for PgStore {
         loop {
             let rows = self.db.query(sql, &[&id.as_str(), &position.seq.cast_signed(), &PAGE])?;
             // A key can give a new task the id of a removed one.
-            let birth = rows.first().ok_or_else(|| no_task(id))?.get::<_, i64>(1).cast_unsigned();
-            if position.seq > 0 && position.offset != birth {
+            let incarnation = rows.first().ok_or_else(|| no_task(id))?.get::<_, i64>(1).cast_unsigned();
+            if position.seq > 0 && position.offset != incarnation {
                 return Err(Error::Rewritten(log_name(id)));
             }
             for line in rows.iter().filter_map(|row| row.get(0)) {
-                position = Position { seq: position.seq + 1, offset: birth, check: 0 };
+                position = Position { seq: position.seq + 1, offset: incarnation, check: 0 };
                 if visit(self.decode(id, position.seq, line)?).is_break() {
                     return Ok(position);
                 }

@@ -65,7 +65,7 @@ impl RemoteScheduler for PgStore {
         };
         if let Some((_, route)) = route {
             let (id, wake) = (id.clone(), Wake { round: counted.round, route });
-            let sent = self.db.run(async move { temporal.signal(&id, counted.birth, wake).await });
+            let sent = self.db.run(async move { temporal.signal(&id, counted.incarnation, wake).await });
             sent.unwrap_or_else(|| Err("the wake was cut short".to_owned())).map_err(Error::Backend)?;
         }
         self.settle_wakes(id, counted.round);

@@ -73,13 +73,13 @@ impl Temporal {
     }
 
     /// Starts the task's workflow if it is not running, and tells it of the wake.
-    pub async fn signal(&self, id: &TaskId, birth: i64, wake: Wake) -> Result<(), String> {
+    pub async fn signal(&self, id: &TaskId, incarnation: i64, wake: Wake) -> Result<(), String> {
         let client = self.client.get_or_try_init(|| self.connect("basis-tasks")).await?;
-        let workflow = format!("basis-tasks/{id}/{birth}");
+        let workflow = format!("basis-tasks/{id}/{incarnation}");
         let options = WorkflowStartOptions::new(wake.route.workflows.clone(), workflow)
             .task_timeout(HEARTBEAT_TIMEOUT)
             .build();
-        let order = Order { task: id.to_string(), birth, wake: wake.clone() };
+        let order = Order { task: id.to_string(), incarnation, wake: wake.clone() };
         let sent =
             client.signal_with_start_workflow(TaskWorkflow::run, order, TaskWorkflow::wake, wake, options);
         self.in_time(sent).await.map(drop)

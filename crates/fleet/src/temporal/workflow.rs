@@ -24,7 +24,8 @@ const MAX_SIGNALS: u32 = 500;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Order {
     pub task: String,
-    pub birth: i64,
+    #[serde(rename = "birth")]
+    pub incarnation: i64,
     pub wake: Wake,
 }
 

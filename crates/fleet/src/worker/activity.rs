@@ -42,7 +42,7 @@ async fn work(worker: Arc<WorkerState>, context: ActivityContext, order: Order) 
     let Ok(id) = order.task.parse() else { return Ok(()) };
     let epoch = Epoch { round: order.wake.round, attempt: context.info().attempt.into() };
     let _counted = worker.metrics.during(Count::Activities);
-    let activity = Activity { worker: &worker, context: &context, id, birth: order.birth, epoch };
+    let activity = Activity { worker: &worker, context: &context, id, incarnation: order.incarnation, epoch };
     let beat = async {
         loop {
             let _ = context.record_heartbeat(()).await;
@@ -62,7 +62,7 @@ struct Activity<'a> {
     worker: &'a Arc<WorkerState>,
     context: &'a ActivityContext,
     id: TaskId,
-    birth: i64,
+    incarnation: i64,
     epoch: Epoch,
 }
 
@@ -111,9 +111,10 @@ impl Activity<'_> {
     /// Claims the task, and gives its demand if it needs an agent here and now. It waits for the database.
     async fn inspect(&self) -> Option<(Demand, Route)> {
         loop {
-            let (worker, id, birth, epoch) = (self.worker.clone(), self.id.clone(), self.birth, self.epoch);
+            let (worker, id, incarnation, epoch) =
+                (self.worker.clone(), self.id.clone(), self.incarnation, self.epoch);
             let looked = self.worker.with_store(move |store| {
-                match store.claim(&id, birth, epoch, &worker.host.name)? {
+                match store.claim(&id, incarnation, epoch, &worker.host.name)? {
                     Claim::Granted => store.route(&id, epoch.round),
                     Claim::Elsewhere => store.wake(&id).map(|()| None),
                     Claim::Stale => {

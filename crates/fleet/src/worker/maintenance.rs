@@ -17,7 +17,7 @@ pub fn start(worker: &Arc<WorkerState>) {
     let (waking, cleaning) = (worker.clone(), worker.clone());
     tokio::spawn(async move {
         loop {
-            if let Err(error) = send_owed_wakes(&waking).await {
+            if let Err(error) = send_overdue_wakes(&waking).await {
                 tracing::debug!(%error, "cannot send wakes");
             }
             tokio::time::sleep(INTERVAL).await;
@@ -33,10 +33,10 @@ pub fn start(worker: &Arc<WorkerState>) {
     });
 }
 
-async fn send_owed_wakes(worker: &WorkerState) -> Result<()> {
-    let pending_reply = worker.with_store(|store| store.take_owed_wakes()).await;
-    worker.metrics.note_database(pending_reply.is_ok());
-    for id in pending_reply? {
+async fn send_overdue_wakes(worker: &WorkerState) -> Result<()> {
+    let overdue = worker.with_store(|store| store.take_overdue_wakes()).await;
+    worker.metrics.note_database(overdue.is_ok());
+    for id in overdue? {
         worker.with_store(move |store| store.wake(&id)).await?;
         worker.metrics.add(Count::LateWakes);
     }
