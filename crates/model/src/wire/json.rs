@@ -1,6 +1,6 @@
 //! Writing JSON in pieces, and reading it leniently.
 
-use basis_tasks_core::Fault;
+use basis_tasks_core::{Fault, repair_json_line};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -35,7 +35,7 @@ impl Open {
 pub(super) fn parse(bytes: &[u8]) -> Result<Value, Fault> {
     JSON_DEPTH.check(depth(bytes))?;
     serde_json::from_slice(bytes)
-        .or_else(|_| serde_json::from_str(&without_lone_surrogates(&String::from_utf8_lossy(bytes))))
+        .or_else(|_| serde_json::from_str(&repair_json_line(bytes)))
         .map_err(|error| Fault::flawed(format!("the server sent malformed JSON: {error}")))
 }
 
@@ -58,23 +58,6 @@ fn depth(bytes: &[u8]) -> usize {
         deepest = deepest.max(depth);
     }
     deepest
-}
-
-fn without_lone_surrogates(mut rest: &str) -> String {
-    let unit =
-        |text: &str, at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    let mut repaired = String::with_capacity(rest.len());
-    while let Some(start) = rest.find('\\') {
-        let (before, escape) = rest.split_at(start);
-        let (length, replacement) = match (unit(escape, 0), unit(escape, 6)) {
-            (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => (12, None),
-            (Some(0xD800..=0xDFFF), _) => (6, Some("\u{fffd}")),
-            _ => (escape.ceil_char_boundary(2), None),
-        };
-        repaired.extend([before, replacement.unwrap_or(&escape[..length])]);
-        rest = &escape[length..];
-    }
-    repaired + rest
 }
 
 /// About how many bytes of content a value has.
