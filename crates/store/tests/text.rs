@@ -18,7 +18,8 @@ fn other_encodings_are_guessed_and_the_guess_is_told() {
         legacy(WINDOWS_1252, "Résumé für Zoë"),
         legacy(WINDOWS_1251, "Пожалуйста, обновите документацию"),
         legacy(SHIFT_JIS, "ドキュメントも更新してください"),
-        legacy(WINDOWS_1252, "Update the menu of the café"),
+        (utf16("Résumé", u16::to_le_bytes), "Résumé", "UTF-16LE"),
+        (utf16("Привет, мир", u16::to_be_bytes), "Привет, мир", "UTF-16BE"),
         ("für Zoë é".as_bytes()[..11].to_vec(), "für Zoë \u{fffd}", "UTF-8"),
     ];
     for (bytes, text, encoding) in cases {
@@ -38,15 +39,6 @@ fn binary_data_is_not_mistaken_for_text() {
 }
 
 #[test]
-fn utf32_and_unmarked_utf16_are_refused_by_name() {
-    let utf32 = |unit: fn(u32) -> [u8; 4]| "\u{feff}Zoë".chars().flat_map(|c| unit(c.into())).collect();
-    for bytes in [utf32(u32::to_le_bytes), utf32(u32::to_be_bytes), utf16("Zoë", u16::to_le_bytes)] {
-        let error = decode_text(&bytes).unwrap_err().to_string();
-        assert!(error.contains("UTF-32, or UTF-16 without a byte order mark"), "{error}");
-    }
-}
-
-#[test]
 fn an_endless_source_is_refused_at_the_limit() {
     let error = read_text(std::io::repeat(b'a'), 4 << 20).unwrap_err();
     assert_eq!(error.to_string(), "it is larger than the limit of 4 MiB");
@@ -59,7 +51,8 @@ proptest! {
     #[test]
     fn text_with_a_mark_and_crlf_reads_as_the_clean_text(text in "x[^\\x00\\r]{0,20}\n\\PC{0,20}") {
         let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-        for bytes in [utf16(&saved, u16::to_le_bytes), utf16(&saved, u16::to_be_bytes), saved.into_bytes()] {
+        let utf32 = saved.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect();
+        for bytes in [utf16(&saved, u16::to_le_bytes), utf16(&saved, u16::to_be_bytes), utf32, saved.into_bytes()] {
             let decoded = decode_text(&bytes).unwrap();
             prop_assert_eq!((&decoded.text, decoded.encoding), (&text, None));
         }
