@@ -171,7 +171,7 @@ impl Purpose {
                     block: Some(crate::Block::new(crate::BlockKind::Error, reason)),
                 }
             }
-            (Self::Call(call), Exit::Code(0)) => Event::CallEnded(described(*call, Ok(finished.describe()))),
+            (Self::Call(call), Exit::Code(0)) => Event::CallEnded(result(*call, Ok(finished.describe()))),
             (Self::Answer(call), Exit::Code(0)) => Event::CallEnded(match finished.stdout {
                 Some(stdout) => {
                     let output = Some(finished.output).filter(|output| *output != stdout);

@@ -410,7 +410,7 @@ pub struct CallResult {
     /// Both streams, where `text` is standard output alone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub output: Option<String>,
-    /// If `text` tells how a command ended. Format 1 does not have it.
+    /// How a command ended, unless with exit status 0, which is most of a log. Format 1 does not have it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub end: Option<CommandEnd>,
     /// The background command that the call has started, or whose result it gives.

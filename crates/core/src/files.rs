@@ -211,7 +211,9 @@ pub(crate) fn track(state: &mut State, event: &Event) {
         {
             idle.since = Some(now)
         }
-        Event::CallEnded(result) if result.end.is_some() => idle.since = Some(now),
+        Event::CallEnded(result) if lifecycle.command.is_some() && result.background.is_none() => {
+            idle.since = Some(now)
+        }
         _ => {}
     }
     let seen = &mut state.conversation.seen_files;

@@ -306,7 +306,7 @@ fn command_ended(state: &State, folder: Seq, finished: &Finished) -> Option<Even
 }
 
 fn output_and_ending(text: &str, end: Option<&CommandEnd>) -> (String, Option<String>) {
-    // Format 1 did not record where the output ends. Its note is the last line.
+    // Neither a success nor format 1 records where the output ends. The note is then the last line.
     let guess = || CommandEnd { exit: Exit::Unknown, output_bytes: text.rfind('\n').map_or(0, |at| at + 1) };
     match end.cloned().unwrap_or_else(guess).split(text) {
         Some((output, ending)) => (output.to_owned(), Some(ending.to_owned())),
