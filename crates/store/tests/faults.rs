@@ -150,9 +150,16 @@ fn after_a_failed_sync_nothing_unsynced_is_shown_or_acted_on() {
 fn mail_is_accepted_only_into_a_task_that_will_outlast_a_power_cut() {
     let files = Files::new();
     let (disk, store) = Faulty::under(&files);
+    let as_if_its_maker_died =
+        || std::fs::remove_file(store.paths(&files.task).folder.join("synced")).unwrap();
+    store.post(&files.task, &message("l", "text")).unwrap();
+    assert!(!disk.plan().synced_folders.contains(&store.tasks_folder()));
+
+    as_if_its_maker_died();
     store.post(&files.task, &message("m", "text")).unwrap();
     assert!(disk.plan().synced_folders.contains(&store.tasks_folder()));
 
+    as_if_its_maker_died();
     files.drop_file("note.txt", "text");
     *disk.plan() = Plan { clock: Some(RealDisk.now() + Duration::from_secs(60)), ..Plan::default() };
     assert_eq!(store.accept(&files.task).unwrap().moved, 1);

@@ -24,6 +24,8 @@ pub const REJECTED: &str = "rejected";
 /// Holds a FIFO for each subscription.
 pub const SUBSCRIPTIONS: &str = "bells";
 pub const CALLS: &str = "calls";
+/// An empty file, made once the folder's own name is durable.
+const SYNCED: &str = "synced";
 
 /// A probe lasts microseconds, unless its process is descheduled in the middle.
 const PROBE_RETRIES: u32 = 2000;
@@ -57,9 +59,14 @@ impl<D: Disk> Folder<D> {
     }
 
     /// The task's maker may have died before its last sync. Whoever vouches for the task, or for mail
-    /// in it, makes up for that.
+    /// in it, makes up for that. Once is enough, and without the mark it is only done again.
     pub fn sync_name(&self) -> Result<()> {
-        self.data.sync_folder(&self.data.tasks())
+        let mark = self.join(SYNCED);
+        if self.disk().stat(&mark).is_err() {
+            self.data.sync_folder(&self.data.tasks())?;
+            let _ = self.disk().open(&mark, Open::Create);
+        }
+        Ok(())
     }
 
     /// The caller may report a task that exists as made.
@@ -106,7 +113,7 @@ impl<D: Disk> Folder<D> {
             self.expect_absent()?;
             return Err(cause).doing("create", &self.path);
         }
-        self.data.sync_folder(&self.data.tasks())
+        self.sync_name()
     }
 
     /// All writes come before the first sync, so that a journalling file system commits them together.
