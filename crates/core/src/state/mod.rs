@@ -61,7 +61,10 @@ impl State {
         let task =
             Identity { format, unchecked_until, id, name, title, parent, lineage, created: time, sources };
         let conversation = Conversation { kind: TaskKind::of(&settings.agent), ..Conversation::default() };
-        Self { seq: 1, time, task, settings, model_context, lifecycle: Lifecycle::default(), conversation }
+        let mut lifecycle = Lifecycle::default();
+        // A workflow counts a step's task as working before it makes it, so that needs no update.
+        lifecycle.children.last_sent = task.lineage.step.is_some().then(crate::children::Condition::default);
+        Self { seq: 1, time, task, settings, model_context, lifecycle, conversation }
     }
 
     /// Stopped by a person, for one, or for good.

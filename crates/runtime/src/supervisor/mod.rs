@@ -73,6 +73,7 @@ struct Supervisor {
     lock: SupervisorLock,
     inboxes: Inboxes,
     commands: Commands,
+    child_limits: scheduling::ChildLimits,
     scheduler: Scheduler,
     agents: BTreeMap<TaskId, Child>,
     /// Tasks that have not been looked at since the start.
@@ -93,6 +94,7 @@ impl Supervisor {
         Ok(Some(Self {
             inboxes: Inboxes::new(&files.tasks_folder(), lock.waker()?),
             commands: Commands::new(store.clone(), lock.waker()?),
+            child_limits: Default::default(),
             store,
             data_dir: data_dir.to_owned(),
             lock,
@@ -147,6 +149,7 @@ impl Supervisor {
             &mut self.scheduler,
             &*self.store,
             &mut self.commands,
+            &mut self.child_limits,
             &SystemClock,
             &diagnostics,
         ) {
@@ -196,6 +199,11 @@ impl Supervisor {
             self.look_at(id);
         }
         for id in &changes.touched {
+            // Accepting waits for the disk about as long as an agent takes to start, so they overlap.
+            if FileStore::new(&self.data_dir).has_finished_file(id) {
+                self.scheduler.wake(id);
+                self.start_agents();
+            }
             self.accept(id, false);
         }
         let now = Instant::now();

@@ -42,7 +42,7 @@ pub fn shut_down(machine: &mut Machine) {
 fn supervise(process: &Process) -> Result<()> {
     let (store, mut scheduler) = (process.store(), Scheduler::new(MAX_RUNNING));
     let (mut agents, mut seen) = (BTreeSet::new(), BTreeMap::new());
-    let mut commands = Commands::new(process);
+    let (mut commands, mut limits) = (Commands::new(process), scheduling::ChildLimits::default());
     while !process.here()?.living[&process.pid].must_leave {
         let mut wait = RESCAN;
         for task in store.ids()? {
@@ -63,9 +63,14 @@ fn supervise(process: &Process) -> Result<()> {
                 scheduler.handle_exit(&task, if has_died { AgentExit::Died } else { AgentExit::Clean });
             }
         }
-        while let Some(task) =
-            scheduling::next_to_start(&mut scheduler, &store, &mut commands, process, "the trace")
-        {
+        while let Some(task) = scheduling::next_to_start(
+            &mut scheduler,
+            &store,
+            &mut commands,
+            &mut limits,
+            process,
+            "the trace",
+        ) {
             // A slow start lets commands end with no agent.
             process.pause_up_to(500)?;
             agents.insert(agent::start(&mut *process.act(format_args!("start an agent"))?, &task));

@@ -38,7 +38,7 @@ impl Candidate {
     }
 }
 
-enum Readiness<F> {
+pub enum Readiness<F> {
     /// With the open file, if it is one whose content we will want.
     Ready(Option<F>),
     /// No writer is known, but it changed a moment ago.
@@ -141,11 +141,11 @@ fn readiness<D: Disk>(disk: &D, file: &Candidate) -> io::Result<Readiness<D::Fil
     })
 }
 
-pub fn has_files(folder: &Folder<impl Disk>) -> Result<bool> {
+pub fn has_file<D: Disk>(folder: &Folder<D>, counts: fn(Readiness<D::File>) -> bool) -> Result<bool> {
     for name in folder.data.list(&folder.join(INBOX))? {
         let Some(file) = candidate(folder, name)? else { continue };
         let readiness = readiness(folder.disk(), &file).if_found().doing("open", &file.path)?;
-        if matches!(readiness, Some(Readiness::Ready(_) | Readiness::Settling)) {
+        if readiness.is_some_and(counts) {
             return Ok(true);
         }
     }

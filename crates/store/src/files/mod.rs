@@ -19,6 +19,7 @@ use data_dir::DataDir;
 pub use data_dir::write_atomically;
 use folder::Folder;
 use ids::Ids;
+use inbox::Readiness;
 use journal::FileJournal;
 
 use crate::{
@@ -56,6 +57,11 @@ impl<D: Disk> FileStore<D> {
     /// Holds one folder for each task, named by its id.
     pub fn tasks_folder(&self) -> PathBuf {
         self.data.tasks()
+    }
+
+    /// Whether the task's inbox has a file that is ready to be accepted.
+    pub fn has_finished_file(&self, id: &TaskId) -> bool {
+        inbox::has_file(&self.folder(id), |it| matches!(it, Readiness::Ready(_))).unwrap_or(false)
     }
 
     fn folder(&self, id: &TaskId) -> Folder<D> {
@@ -140,7 +146,8 @@ impl<D: Disk> Store for FileStore<D> {
 
     fn has_mail(&self, id: &TaskId) -> Result<bool> {
         let folder = self.folder(id);
-        Ok(inbox::has_files(&folder)? || !staging::receipts(&folder)?.is_empty())
+        let has_file = inbox::has_file(&folder, |it| !matches!(it, Readiness::Writing))?;
+        Ok(has_file || !staging::receipts(&folder)?.is_empty())
     }
 
     fn taken(&self, id: &TaskId, message: &MessageId) -> Result<Option<Digest>> {

@@ -286,13 +286,15 @@ impl<H: Host> Keepers<H> {
     }
 
     fn send(&mut self, number: u64, job: Job, sandbox: Option<Sandbox>, tries: u8) -> io::Result<()> {
+        // Many tasks run one command only, such as a workflow's steps, and would not use another spare.
+        let expects_more = self.idle.is_some();
         let (mut link, spare) = (self.take_keeper()?, self.take_spare()?);
         let start = Start { spare, folder: self.folder(number), job, sandbox, mask: self.setup.mask.clone() };
         link.send(Order::Start(Box::new(start.clone())));
         self.sent.insert(number, Sent { link, start, tries_left: tries - 1, is_stopping: false });
         // Done now, while the command runs, and not when the next one is waiting.
         self.remove_released();
-        self.spare = self.take_spare().ok();
+        self.spare = if expects_more { self.take_spare().ok() } else { None };
         Ok(())
     }
 
