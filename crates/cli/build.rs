@@ -9,5 +9,7 @@ fn main() {
     let features = std::env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
     if target.ends_with("-linux-gnu") && !features.contains("crt-static") {
         println!("cargo::rustc-link-arg-bins=-no-pie");
+        // The unwinder, which spares each start the loading of libgcc_s.
+        println!("cargo::rustc-link-arg-bins=-Wl,--whole-archive,-l:libgcc_eh.a,--no-whole-archive");
     }
 }

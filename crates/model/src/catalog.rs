@@ -28,17 +28,21 @@ pub fn known_model(spec: &ModelSpec) -> Option<KnownModel> {
     let server = host.map_or(spec.provider.as_str(), |vendor| vendor.name);
     let bare = spec.model.rsplit('/').next()?;
     let row = [&spec.model, bare, without_date(bare)].into_iter().find_map(|name| {
-        rows().find(|row| (row[0] == server || CLOSED_VENDORS.contains(&row[0])) && is_same(row[1], name))
+        lines().find(|line| {
+            let mut columns = line.split('\t');
+            columns.next().is_some_and(|vendor| vendor == server || CLOSED_VENDORS.contains(&vendor))
+                && columns.next().is_some_and(|model| is_same(model, name))
+        })
     })?;
-    parse(&row)
+    parse(&row.split('\t').collect::<Vec<_>>())
 }
 
-fn rows() -> impl Iterator<Item = Vec<&'static str>> {
-    TABLE.lines().filter(|line| !line.starts_with('#')).map(|line| line.split('\t').collect())
+fn lines() -> impl Iterator<Item = &'static str> {
+    TABLE.lines().filter(|line| !line.starts_with('#'))
 }
 
 fn is_same(one: &str, other: &str) -> bool {
-    one.replace('.', "-").eq_ignore_ascii_case(&other.replace('.', "-"))
+    one.len() == other.len() && one.replace('.', "-").eq_ignore_ascii_case(&other.replace('.', "-"))
 }
 
 /// Takes off `-20251001`, `@20251001` or `-2025-10-01`.
@@ -85,6 +89,7 @@ mod tests {
 
     #[test]
     fn every_row_is_sound() {
+        let rows = || lines().map(|line| line.split('\t').collect::<Vec<_>>());
         for row in rows() {
             let KnownModel { limits, price } = parse(&row).unwrap_or_else(|| panic!("{row:?}"));
             assert!(limits.context_window >= Some(8000) && price.input > 0.0, "{row:?}");

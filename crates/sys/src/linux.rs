@@ -5,6 +5,7 @@ use std::{
     io,
     os::unix::process::CommandExt,
     process::Command,
+    sync::OnceLock,
 };
 
 use rustix::{io::Errno, process::PidfdFlags};
@@ -13,7 +14,10 @@ use crate::{Process, Signal, Writers, numbers_in, raw, to_pid};
 
 /// Differs after each boot.
 pub fn boot_id() -> Option<String> {
-    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
+    static KNOWN: OnceLock<String> = OnceLock::new();
+    let read = || Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned());
+    // A failure is not kept, since it may only be a lack of descriptors.
+    KNOWN.get().or_else(|| read().map(|id| KNOWN.get_or_init(|| id))).cloned()
 }
 
 /// The live process with this pid.

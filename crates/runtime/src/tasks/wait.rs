@@ -13,6 +13,9 @@ use crate::{
 
 /// A wait is woken when the log grows. This only bounds how long the death of the supervisor goes unseen.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// The bounds of the pause that a wait makes after it has read the log.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// How a wait for a task ended.
 #[derive(Clone, Debug)]
@@ -187,10 +190,19 @@ impl Tasks {
 
     /// `None` if the deadline passed first.
     fn block_on<W: Wait>(&self, wait: &mut W, deadline: Option<Instant>) -> Result<Option<W::Output>> {
+        let began = Instant::now();
         loop {
             let output = wait.poll(self)?;
-            if output.is_some() || !self.sleep(wait.follower(), deadline)? {
+            if output.is_some() {
                 return Ok(output);
+            }
+            // Waking for each record would slow a busy agent. This makes a wait 2% longer at most.
+            let pause = (began.elapsed() / 50).min(LONGEST_PAUSE);
+            if pause >= SHORTEST_PAUSE && deadline.is_none_or(|deadline| Instant::now() + pause < deadline) {
+                std::thread::sleep(pause);
+            }
+            if !self.sleep(wait.follower(), deadline)? {
+                return Ok(None);
             }
         }
     }
