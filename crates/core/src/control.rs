@@ -44,6 +44,7 @@ pub fn decide(state: &State, control: Control) -> Result<Event, Refusal> {
             Event::Resumed(crate::Resume { settings: Some(Box::new(settings)), ..resume })
         }
         Control::Cancel => Event::Cancelled,
+        Control::Upgrade => Event::Upgraded { format: crate::FORMAT },
         Control::Block(_) if state.lifecycle.block.is_some() => return Err(Refusal::AlreadyHalted),
         Control::Block(block) => Event::Blocked(block),
         Control::Withdraw(id) => withdraw(state, id)?,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, CallId, Digest, Event, MessageId, Settings, State, is_default};
+use crate::{Block, CallId, Digest, Event, Hold, MessageId, Settings, State, Timestamp, is_default};
 
 /// The longest prompt or message.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
@@ -39,11 +39,21 @@ pub struct UserMessage {
     /// How many reply files it has had. More than none only after going back in time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub earlier_replies: u32,
+    /// Format 1 ignores it, so the log is upgraded before such a message is staged.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hold: Hold,
 }
 
 impl UserMessage {
     pub fn new(id: MessageId, text: impl Into<Arc<str>>) -> Self {
-        Self { id, text: text.into(), steer: false, encoding: None, earlier_replies: 0 }
+        Self {
+            id,
+            text: text.into(),
+            steer: false,
+            encoding: None,
+            earlier_replies: 0,
+            hold: Hold::default(),
+        }
     }
 }
 
@@ -62,6 +72,8 @@ pub enum Control {
         change: crate::SettingsChange,
     },
     Cancel,
+    /// Makes older releases refuse the task, ahead of mail that they would misread.
+    Upgrade,
     Withdraw(MessageId),
     Approve(CallId),
     /// Also allows the same command or path for the rest of the task.
@@ -89,6 +101,12 @@ pub struct Resume {
     pub settings: Option<Box<Settings>>,
     #[serde(skip_serializing_if = "is_default")]
     pub env_refreshed: bool,
+    /// All else takes effect at once, and the task and its children stay paused until this time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub at: Option<Timestamp>,
+    /// A new time for a prompt that is still held.
+    #[serde(skip_serializing_if = "is_default")]
+    pub start_at: Option<Timestamp>,
 }
 
 /// The event for a piece of mail. `taken` gives the digest of the text that holds an id, if one does.

@@ -112,6 +112,8 @@ impl State {
             || self.running_in_background().any(|command| command.is_stop_requested);
         let is_calling =
             has_agent && self.conversation.calls().is_some_and(|calls| calls.stage == crate::Stage::Started);
+        let has_stopped =
+            lifecycle.paused && !has_command && !is_calling && !lifecycle.children.is_stopping();
         let is_retrying =
             self.conversation.attempt.request.retry.as_ref().is_some_and(|retry| now < retry.at);
         match () {
@@ -122,10 +124,10 @@ impl State {
             {
                 TaskState::Queued
             }
-            () if lifecycle.paused && !has_command && !is_calling && !lifecycle.children.is_stopping() => {
-                TaskState::Paused
-            }
+            () if has_stopped && self.is_paused_indefinitely() => TaskState::Paused,
             () if lifecycle.block.is_some() => TaskState::Blocked,
+            () if has_stopped && self.resumes_at().is_some_and(|time| now < time) => TaskState::Waiting,
+            () if has_stopped => TaskState::Queued,
             // An outcome counts once its reply file is in place.
             () if !self.has_work()
                 && lifecycle
@@ -149,6 +151,9 @@ impl State {
 
     /// The cause of a wait, and the time at which it ends at the latest.
     fn waiting_on(&self, has_agent: bool, now: Timestamp) -> Option<(WaitingOn, Option<Timestamp>)> {
+        if let Some(wait) = crate::hold::waiting_on(self, now).filter(|_| self.lifecycle.command.is_none()) {
+            return Some(wait);
+        }
         if let Some((_, until)) = self.open_wait().filter(|(_, until)| now < *until) {
             let call = self.conversation.calls()?.current()?;
             let Ok(Intent::Wait(wait)) = Intent::of(call, &self.model_context.tools) else { return None };
@@ -310,6 +315,8 @@ impl TaskReport {
             phase: if let Some(activity) = workflow.as_ref().and_then(|it| it.activity()) {
                 let doing = if state.gate().is_some() { "waiting for approval of" } else { "running" };
                 Some(format!("{doing} {activity}"))
+            } else if state.resumes_at().is_some() && lifecycle.command.is_none() {
+                None
             } else if lifecycle.paused && state.has_work() {
                 lifecycle.paused_while.clone()
             } else {
@@ -318,7 +325,7 @@ impl TaskReport {
             answer: conversation.answer.as_deref().map(str::to_owned),
             message_id: conversation.turn.as_ref().map(|turn| turn.message.id.clone()),
             queued: lifecycle.queue.len(),
-            interrupted_by_user: lifecycle.paused,
+            interrupted_by_user: state.is_paused_indefinitely(),
             blocked_on: block.map(|block| block.on),
             blocked_by: block.and(state.blocking_child().cloned()),
             wake_at: wait

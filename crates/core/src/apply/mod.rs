@@ -41,6 +41,7 @@ pub(crate) fn fold(state: &mut State, record: &Record) {
     crate::files::track(state, &record.event);
     let earlier = crate::history::apply::Before::of(state);
     apply_event(state, &record.event);
+    crate::hold::follow(state, &record.event);
     crate::history::apply::observe(state, &earlier, &record.event);
     if let Some(before) = before {
         queue_notice(state, before, &record.event);

@@ -133,6 +133,7 @@ fn pass_on(state: &mut State, resume: &Resume) {
             by_person: resume.explicit,
             env_refreshed: resume.env_refreshed,
             change: change.clone(),
+            at: resume.at,
         };
         children.orders.push_back((id.clone(), order));
         // One that stays stopped says so again.

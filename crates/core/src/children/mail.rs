@@ -43,7 +43,9 @@ impl Condition {
             _ if lifecycle.cancelled && lifecycle.may_have_processes => ChildState::Working,
             _ if !state.has_work() && lifecycle.pending_replies.is_empty() => ChildState::Ended,
             _ if lifecycle.cancelled => ChildState::Working,
-            _ if lifecycle.paused && (lifecycle.command.is_none() || lifecycle.block.is_some()) => {
+            _ if state.is_paused_indefinitely()
+                && (lifecycle.command.is_none() || lifecycle.block.is_some()) =>
+            {
                 ChildState::Paused
             }
             Some(Block { on, reason, .. }) => ChildState::Blocked {
@@ -141,6 +143,9 @@ pub enum Order {
         /// The parent's settings before and after.
         #[serde(default, skip_serializing_if = "is_default")]
         change: Option<Box<(Settings, Settings)>>,
+        /// As [`Resume::at`].
+        #[serde(default, skip_serializing_if = "is_default")]
+        at: Option<crate::Timestamp>,
     },
     /// The parent's time is up, for this reason.
     OutOfTime(String),
@@ -159,12 +164,12 @@ impl Order {
                 return Err(Refusal::AlreadyHalted);
             }
             Self::OutOfTime(reason) => Event::Blocked(Block::new(BlockKind::Budget, reason)),
-            Self::Resume { seen, by_person, env_refreshed, change } => {
+            Self::Resume { seen, by_person, env_refreshed, change, at } => {
                 let explicit = seen.is_some_and(|seen| child.lifecycle.children.blocked_at <= seen)
                     || by_person && child.lifecycle.paused && child.lifecycle.block.is_none();
                 let settings = change.map(|change| child.settings.following(&change.0, &change.1));
                 let settings = settings.filter(|settings| *settings != child.settings).map(Box::new);
-                Event::Resumed(Resume { explicit, settings, env_refreshed })
+                Event::Resumed(Resume { explicit, settings, env_refreshed, at, start_at: None })
             }
         })
     }

@@ -11,7 +11,7 @@ use crate::{
     BlockKind, Effect, Event, OnCrash, Outcome, Ownership, PendingEnd, Phase, Span, Stage, State, Step,
     Timestamp, Turn,
     background::{self, BackgroundEffect},
-    children, recovery, transcript, workflow,
+    children, hold, recovery, transcript, workflow,
 };
 
 /// How long a notify command may hold up waiting work. After that it goes on unwatched.
@@ -24,6 +24,7 @@ pub fn next(state: &State, now: Timestamp) -> Step {
         .or_else(|| commands::start_notifier(state))
         .or_else(|| if state.is_halted() { None } else { work(state, now) })
         .or_else(|| commands::follow(state, state.lifecycle.notifier.as_ref()?))
+        .or_else(|| hold::wait(state))
         .map_or(Step::Rest, |step| commands::limit_reruns(state, step, now))
 }
 
@@ -40,6 +41,7 @@ pub fn immediate_step(state: &State, now: Timestamp) -> Option<Step> {
     event
         .or_else(|| crate::approval::expire(state, now))
         .or_else(|| budgets::on_time(state, now))
+        .or_else(|| hold::on_time(state, now))
         .or_else(|| background::end_wait(state, now))
         .map(Step::Record)
 }
@@ -50,6 +52,7 @@ pub fn next_deadline(state: &State) -> Option<Timestamp> {
     [notifier, budgets::next_check(state), state.ask_expires_at(), background::deadline(state)]
         .into_iter()
         .flatten()
+        .chain(hold::deadline(state))
         .min()
 }
 
@@ -86,7 +89,7 @@ pub fn interrupts(began: &State, state: &State, effect: &Effect) -> bool {
 fn notifier_deadline(state: &State) -> Option<(crate::Seq, Timestamp)> {
     let notifier =
         state.lifecycle.notifier.as_ref().filter(|notifier| notifier.ownership != Ownership::Inherited)?;
-    let is_due = if state.is_halted() { wind_down(state).is_some() } else { state.has_work() };
+    let is_due = if state.is_halted() { wind_down(state).is_some() } else { state.has_ready_work() };
     is_due.then(|| (notifier.folder, Timestamp::min(notifier.started, state.time) + NOTIFY_GRACE))
 }
 
@@ -123,7 +126,7 @@ fn wind_down(state: &State) -> Option<Step> {
 
 fn work(state: &State, now: Timestamp) -> Option<Step> {
     let Some(turn) = &state.conversation.turn else {
-        return Some(Event::TurnStarted { message: state.lifecycle.queue.front()?.id.clone() }.into());
+        return Some(Event::TurnStarted { message: state.lifecycle.queue.next_ready()?.id.clone() }.into());
     };
     if let Some(step) = children::learn_budgets(state) {
         return Some(step);

@@ -2,7 +2,7 @@
 
 use crate::{
     Effect, FilesState, PendingEnd, Receipt, Seq, Span, State, Step, TaskId, Timestamp,
-    background::BackgroundEffect, children::ChildrenEffect, next, next::budgets,
+    background::BackgroundEffect, children::ChildrenEffect, hold, next, next::budgets,
 };
 
 /// How long an agent stays in a wait. Most waits end sooner, and are spared the start of a process.
@@ -28,6 +28,7 @@ pub fn need(state: &State, has_input: bool, now: Timestamp) -> Need {
         _ if has_input => return Need::Now,
         Step::Rest => return state.ask_expires_at().map_or(Need::Idle, Need::At),
         _ if has_crashed => return Need::Now,
+        Step::WaitUntil(time) if state.is_held() => Some(time),
         // The clock was set back. An agent's first record moves the end of the wait back with it.
         Step::WaitUntil(_) if state.time.since(now) > LINGER => return Need::Now,
         Step::Perform(Effect::Background(BackgroundEffect::Watch(_))) => match state.open_wait() {
@@ -37,10 +38,11 @@ pub fn need(state: &State, has_input: bool, now: Timestamp) -> Need {
             _ => return Need::Now,
         },
         Step::WaitUntil(time) => budgets::end(state).into_iter().chain([time]).min(),
+        Step::Perform(effect) if effect.is_wait() && state.is_held() => None,
         Step::Perform(effect) if effect.is_wait() => budgets::end(state),
         _ => return Need::Now,
     };
-    match due {
+    match due.into_iter().chain(hold::deadline(state)).min() {
         Some(time) if time <= now => Need::Now,
         Some(time) => Need::At(time),
         None => Need::OnInput,
@@ -73,6 +75,11 @@ impl Effect {
     }
 }
 
+/// Whether a timer will let a halted task work again.
+fn has_timer(state: &State) -> bool {
+    state.ask_expires_at().or(state.resumes_at()).is_some()
+}
+
 /// Tasks that share a limit on how many work at once.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pool {
@@ -83,7 +90,7 @@ pub enum Pool {
 impl Pool {
     /// `None` for a task that only stops or takes mail, and for a step, whose workflow keeps the limit.
     pub fn of(state: &State) -> Option<Self> {
-        let goes_on = !state.is_halted() || state.ask_expires_at().is_some();
+        let goes_on = !state.is_halted() || has_timer(state);
         let takes_a_slot = goes_on && state.task.lineage.step.is_none();
         takes_a_slot.then(|| state.task.parent.clone().map_or(Self::TopLevel, Self::ChildrenOf))
     }
@@ -125,7 +132,7 @@ impl Demand {
             pool: Pool::of(state),
             max_siblings: u32::MAX,
             rank: (turn.is_none(), if has_input { now } else { state.time }),
-            is_urgent: state.is_halted() && (has_input || state.ask_expires_at().is_none())
+            is_urgent: state.is_halted() && (has_input || !has_timer(state))
                 || !has_input && !state.has_work()
                 || turn.is_some_and(|turn| matches!(turn.pending_end, Some(PendingEnd::End(_))))
                 || matches!(state.lifecycle.history.files, FilesState::ToRestore(_)),

@@ -26,6 +26,8 @@ pub struct Lifecycle {
     pub paused: bool,
     /// What the task was doing when it was paused.
     pub paused_while: Option<String>,
+    /// Read it through [`State::resumes_at`](crate::State::resumes_at).
+    pub(crate) resumes_at: Option<Timestamp>,
     pub block: Option<Block>,
     pub cancelled: bool,
     pub approvals: crate::Approvals,

@@ -107,7 +107,7 @@ impl Tasks {
         let loss = state.unreported_loss();
         let explicit = self.caller.is_none() && loss.is_none();
         loss.map(|block| self.tell(task, Control::Block(block))).transpose()?;
-        self.lift(&state, Resume { explicit, settings: None, env_refreshed }, change)?;
+        self.lift(&state, Resume { explicit, env_refreshed, ..Resume::default() }, change)?;
         self.status(task)
     }
 
