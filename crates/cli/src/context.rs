@@ -15,7 +15,7 @@ pub struct Context {
     pub json: bool,
     pub fleet: Option<crate::verbs::fleet::Membership>,
     /// How a command that we suggest begins.
-    program: String,
+    pub program: String,
 }
 
 impl Context {

@@ -126,6 +126,9 @@ pub struct Recovered {
     pub decision: Decision,
     pub message_id: Option<MessageId>,
     pub time: crate::Timestamp,
+    /// False where the turn was only paused or blocked.
+    #[serde(default)]
+    pub after_crash: bool,
 }
 
 /// `trace` is what the folder of the turn's command shows, if there is a command.

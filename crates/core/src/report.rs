@@ -189,6 +189,16 @@ impl State {
         )
     }
 
+    /// A check that was added after the answer has not been passed.
+    fn checks_passed(&self) -> Option<bool> {
+        let (checks, conversation) = (self.answer_checks(), &self.conversation);
+        let is_answered = conversation.turn.is_none()
+            && conversation.last.as_ref().is_some_and(|(_, outcome)| outcome.is_answer());
+        let passed = conversation.passed_checks.as_ref().filter(|_| is_answered);
+        (!checks.is_empty())
+            .then(|| passed.is_some_and(|it| checks.iter().all(|check| it.commands.contains(check))))
+    }
+
     pub(crate) fn note_pause(&mut self) {
         if !self.lifecycle.paused {
             self.lifecycle.paused_while = self.activity().map(str::to_owned);
@@ -230,6 +240,8 @@ pub struct TaskReport {
     pub waiting_on: Option<WaitingOn>,
     pub progress: Option<Progress>,
     pub validation: Option<Verdict>,
+    /// Whether its latest turn ended in an answer that passed its checks. `None` if it has no check.
+    pub checks_passed: Option<bool>,
     /// Of this task alone.
     pub usage: Spent,
     /// What counts against the budgets.
@@ -337,6 +349,7 @@ impl TaskReport {
             waiting_on: wait.map(|(on, _)| on),
             progress: workflow.as_ref().map_or_else(|| Progress::of(&conversation.plan), |it| it.progress()),
             validation: conversation.validation.clone(),
+            checks_passed: state.checks_passed(),
             usage: lifecycle.spent,
             spent: state.spent(),
             budgets: settings.budgets.clone(),

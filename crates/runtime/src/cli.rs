@@ -1,14 +1,15 @@
 //! Look-ups that only the command line needs, for its arguments and its advice. They are no stable API.
 
 use basis_tasks_core::{
-    BudgetKind, CallId, Level, SHELL, SandboxMode, State, TaskId,
+    CallId, Level, SHELL, SandboxMode, TaskId, TaskReport,
     children::BlockCause,
     rules::{Decision, Target},
 };
 use basis_tasks_repo::{Checkout, Git};
 
+pub use crate::tasks::shell_word;
 use crate::{
-    AgentKind, Error, Result, Spawn, Tasks, children,
+    Advice, AgentKind, Error, Result, Spawn, Tasks,
     engine::{Clock, SystemClock},
     options::{real_paths, resolve},
 };
@@ -26,18 +27,9 @@ pub fn blocker(tasks: &Tasks, task: &TaskId) -> Result<TaskId> {
     Ok(line.pop().unwrap_or_else(|| task.clone()))
 }
 
-/// The budget that blocks `task`, and whose it is: its own, an ancestor's or a descendant's.
-pub fn spent_budget(tasks: &Tasks, task: &TaskId) -> Result<(TaskId, Option<BudgetKind>)> {
-    let source = tasks.source_of_block(task)?;
-    let exhausted = |state: State| {
-        let spent = children::with_true_spending(&tasks.store, &state);
-        state.exhausted_budget(spent, SystemClock.now()).map(|kind| (state.task.id, Some(kind)))
-    };
-    let ancestors = source.task.lineage.ancestors.iter().filter_map(|id| Some(tasks.store.load(id).ok()?.0));
-    let owner = [source.clone()].into_iter().chain(ancestors).find_map(exhausted);
-    // A cost budget also blocks when a reply has no price.
-    let unpriced = (source.conversation.attempt.spent.unpriced_steps > 0).then_some(BudgetKind::Cost);
-    Ok(owner.unwrap_or((source.task.id, unpriced)))
+/// What a person can do about a task that has stopped. `program` is how each command begins.
+pub fn advice(tasks: &Tasks, task: &TaskReport, program: &str) -> Vec<Advice> {
+    tasks.advice(task, program)
 }
 
 /// The call with this id of ours, or else the open call to which the model gave this id.

@@ -74,7 +74,7 @@ impl Tasks {
 
     #[deprecated = "it serves only the command line"]
     pub fn owner_of_spent_budget(&self, task: &TaskId) -> Result<TaskId> {
-        Ok(cli::spent_budget(self, task)?.0)
+        Ok(self.spent_budget(task)?.0)
     }
 
     #[deprecated = "it serves only the command line"]

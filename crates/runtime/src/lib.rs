@@ -82,8 +82,8 @@ pub use options::{BadSetting, Config};
 pub use repair::{LogProblem, Repaired, Verified};
 pub use tasks::history::{Diff, FileChange, MergeOptions, MergeProgress, Merged, Rewound, Transcript};
 pub use tasks::{
-    Board, Changes, Feed, Filter, InboxItem, Message, MessageState, Places, Replied, Spawn, Spawned, Status,
-    Sweep, Swept, TakenUp, Tasks, Waited,
+    Advice, Board, Changes, Feed, Filter, InboxItem, Message, MessageState, Places, Replied, Spawn, Spawned,
+    Status, Sweep, Swept, TakenUp, Tasks, Waited,
 };
 pub use workflow::Workflow;
 

@@ -11,6 +11,7 @@ use std::{
     os::fd::AsFd,
 };
 
+pub use basis_tasks_runtime::cli::shell_word;
 pub use task::{
     activity, ago, cached_share, cost, now, pending_call, progress, rounds, step_lines, tone_of, totals,
 };
@@ -70,16 +71,6 @@ pub fn one_line(text: &str, columns: usize) -> String {
 /// Each line of `text` after `margin`.
 pub fn indented(text: &str, margin: &str) -> String {
     text.split('\n').map(|line| format!("{margin}{line}")).collect::<Vec<_>>().join("\n")
-}
-
-/// `text` as one word of a shell command that we suggest.
-pub fn shell_word(text: &str) -> Cow<'_, str> {
-    let is_plain = |c: char| c.is_alphanumeric() || "-_./:@+,".contains(c);
-    if !text.is_empty() && text.chars().all(is_plain) {
-        text.into()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''")).into()
-    }
 }
 
 /// `1 task`, `2 tasks`.

@@ -22,6 +22,7 @@ pub(super) fn start(state: &mut State, id: &MessageId) -> Option<()> {
         (conversation.starts_with_prompt, conversation.counted) = (false, (0, 0));
     }
     conversation.plan.clear();
+    conversation.passed_checks = None;
     let start = conversation.entries.len();
     conversation.began = conversation.began.filter(|_| start > 0).or(Some(state.time));
     conversation.starts_with_prompt |= start == 0 && message.id.is_prompt();
@@ -60,7 +61,7 @@ pub(super) fn recover(state: &mut State, recovery: &Recovery) -> Option<()> {
     let Recovery { decision, message_id, restart, .. } = recovery.clone();
     push_bounded(
         &mut state.lifecycle.recoveries,
-        Recovered { decision, message_id, time: state.time },
+        Recovered { decision, message_id, time: state.time, after_crash: state.lifecycle.crashed },
         Lifecycle::MAX_RECOVERIES,
     );
     (state.lifecycle.turn_is_inherited, state.lifecycle.crashed) = (false, false);
@@ -160,6 +161,11 @@ fn close_attempt(conversation: &mut Conversation) {
 
 pub(super) fn validate(state: &mut State, subject: Subject, verdict: &Verdict) -> Option<()> {
     state.conversation.validation = Some(verdict.clone());
+    state.conversation.passed_checks =
+        (subject == Subject::Answer && verdict.passed).then(|| crate::PassedChecks {
+            commands: state.answer_checks().to_vec(),
+            files: state.conversation.worktree.files.clone(),
+        });
     let turn = state.conversation.turn.as_mut()?;
     match (subject, &mut turn.phase) {
         _ if !verdict.passed => turn.escalation.failure = Some((subject, verdict.clone())),

@@ -85,6 +85,7 @@ fn apply_fork(state: &mut State, fork: &Fork) {
     };
     let Lifecycle { spent, has_reached_server, progress, mcp, .. } = old;
     state.lifecycle = Lifecycle { history, spent, has_reached_server, progress, mcp, ..Lifecycle::default() };
+    state.lifecycle.inherited_spent = spent;
     state.lifecycle.idle_periods = crate::IdlePeriods::after(state.time);
     (state.settings, state.task.created) = (fork.settings.clone(), state.time);
     crate::workflow::dismiss_steps(state);

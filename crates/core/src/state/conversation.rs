@@ -30,9 +30,18 @@ pub struct Conversation {
     pub last: Option<(MessageId, Outcome)>,
     pub answer: Option<Arc<str>>,
     pub validation: Option<Verdict>,
+    /// The checks that the latest turn's answer has passed.
+    pub passed_checks: Option<PassedChecks>,
     pub plan: Vec<PlanStep>,
     pub values: BTreeMap<String, Value>,
     pub worktree: crate::FilesAtCheckpoint,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PassedChecks {
+    pub commands: Vec<String>,
+    /// The worktree's files as the checks left them.
+    pub files: Option<crate::SnapshotId>,
 }
 
 /// The work on one message.

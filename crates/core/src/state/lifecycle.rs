@@ -52,6 +52,8 @@ pub struct Lifecycle {
     pub history: crate::History,
 
     pub spent: Spent,
+    /// The part of `spent` that a fork took over from its origin.
+    pub inherited_spent: Spent,
     /// By its descendants, as far as it knows.
     pub descendants_spent: Spent,
     pub children: crate::children::Children,

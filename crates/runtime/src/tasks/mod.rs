@@ -1,5 +1,6 @@
 //! The tasks of one data dir, and all that can be done with them.
 
+mod advice;
 mod board;
 mod children;
 mod control;
@@ -17,6 +18,7 @@ use std::{
     sync::Arc,
 };
 
+pub use advice::{Advice, shell_word};
 use basis_tasks_core::{Program, TaskId};
 use basis_tasks_store::Store;
 pub use board::Board;
