@@ -21,7 +21,7 @@ pub struct Approvals {
     resolved: Option<(CallId, PathBuf, RealPaths)>,
     /// When the task last began to wait for a person.
     asked_at: Option<Timestamp>,
-    /// How many approvals and questions of calls have expired.
+    /// How many approvals and questions have expired.
     pub expired: u32,
 }
 
@@ -93,6 +93,10 @@ pub(crate) fn expire(state: &State, now: Timestamp) -> Option<Event> {
 pub(crate) fn follow(state: &mut State, event: &Event) {
     let always =
         matches!(event, Event::Approved { always: true, .. }).then(|| state.digest_of_call()).flatten();
+    let is_gate_expired = state.gate().is_some_and(|(held, _)| {
+        matches!(event, Event::Step(workflow::StepEvent::Ended { unit, .. }) if unit.step == *held)
+            && state.ask_expires_at().is_some_and(|due| state.time >= due)
+    });
     let (time, was_paused, approvals) = (state.time, state.lifecycle.paused, &mut state.lifecycle.approvals);
     match event {
         Event::PathsResolved { call, path, real } => {
@@ -106,6 +110,7 @@ pub(crate) fn follow(state: &mut State, event: &Event) {
         Event::Blocked(_) => approvals.asked_at = Some(time),
         Event::Resumed(resume) if was_paused || resume.settings.is_some() => approvals.asked_at = Some(time),
         Event::Denied { expired: true, .. } => approvals.expired += 1,
+        Event::Step(_) if is_gate_expired => approvals.expired += 1,
         _ => {}
     }
 }

@@ -316,10 +316,10 @@ impl TaskReport {
             .or_else(|| Some(failure?.1.text().to_string()));
         let pending = Pending::of(state);
         let wait = state.waiting_on(has_agent, now).filter(|_| task_state == TaskState::Waiting);
-        let workflow = state.flow().map(|flow| flow.report(&conversation.values));
+        let workflow = state.workflow_report();
         Self {
             id: task.id.clone(),
-            name: task.name.clone(),
+            name: task.name.clone().or_else(|| task.lineage.step_name.clone()),
             title: task.title.clone(),
             state: task_state,
             reason,

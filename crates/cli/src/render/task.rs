@@ -116,7 +116,7 @@ pub fn step_lines(workflow: &WorkflowReport, room: usize) -> Vec<(Tone, String)>
     let all = &workflow.steps;
     let fit = if all.len() <= room { room } else { room.saturating_sub(1) };
     let urgency = |step: &StepReport| match step.state {
-        StepState::Failed | StepState::Held | StepState::Running => 0,
+        StepState::Failed | StepState::Held | StepState::Blocked | StepState::Running => 0,
         StepState::Ready => 1,
         StepState::Waiting => 2,
         _ => 3,
@@ -151,7 +151,7 @@ pub fn rounds(workflow: &WorkflowReport) -> String {
 fn look(state: StepState) -> (Tone, char) {
     match state {
         StepState::Running => (Tone::Busy, '▸'),
-        StepState::Held => (Tone::Warning, '?'),
+        StepState::Held | StepState::Blocked => (Tone::Warning, '?'),
         StepState::Done => (Tone::Good, '✓'),
         StepState::Failed => (Tone::Bad, '✗'),
         StepState::Skipped => (Tone::Faint, '-'),
@@ -166,7 +166,10 @@ fn details(step: &StepReport) -> String {
         step.items.map(|items| format!("{items} items")),
         (!waits_for.is_empty()).then(|| format!("waits for {}", waits_for.join(", "))),
         (step.runs > 1 && step.items.is_none()).then(|| counted(step.runs as usize, "run")),
-        step.task.as_ref().filter(|_| step.items.is_none()).map(|task| format!("task {task}")),
+        step.task
+            .as_ref()
+            .filter(|_| step.items.is_none() || step.state == StepState::Blocked)
+            .map(|task| format!("task {task}")),
         step.reason.clone(),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")

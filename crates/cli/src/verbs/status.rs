@@ -1,4 +1,4 @@
-use basis_tasks_runtime::{BackgroundProcess, Status, TaskState, Timestamp, Verdict};
+use basis_tasks_runtime::{BackgroundProcess, Status, StepReport, StepState, TaskState, Timestamp, Verdict};
 
 use crate::{
     context::Context,
@@ -19,6 +19,7 @@ const LABEL_WIDTH: usize = 12;
 /// `wait` and `--json` have the whole answer.
 const ANSWER_LINES: usize = 20;
 const STEP_LINES: usize = 40;
+const ADVISED_STEPS: usize = 5;
 
 /// Show a task's state, progress, spending and last answer
 #[derive(clap::Args)]
@@ -69,11 +70,23 @@ fn describe(context: &Context, status: &Status) -> String {
     };
     let filled = fields(context, status, now()).into_iter().filter_map(|(label, text)| Some((label, text?)));
     let mut lines: Vec<_> = filled.filter(|(_, text)| !text.is_empty()).map(row).collect();
-    let advice = advice(context, status);
+    let advice = [advice(context, status), advice_on_steps(context, status)].concat();
     if !advice.is_empty() {
         lines.push(format!("\n{}", harmless(&advice.join("\n"))));
     }
     lines.join("\n")
+}
+
+/// The workflow's own advice covers only the step that blocks it.
+fn advice_on_steps(context: &Context, status: &Status) -> Vec<String> {
+    let steps = status.workflow.iter().flat_map(|workflow| &workflow.steps);
+    let blocked = steps.filter(|step| step.state == StepState::Blocked && step.task != status.blocked_by);
+    let for_step = |step: &StepReport| {
+        let task = context.tasks.status(step.task.as_ref()?).ok()?;
+        let lines = advice(context, &task);
+        (!lines.is_empty()).then(|| format!("Step `{}` is blocked:\n{}", step.name, lines.join("\n")))
+    };
+    blocked.take(ADVISED_STEPS).filter_map(for_step).collect()
 }
 
 fn fields(context: &Context, status: &Status, now: Timestamp) -> Vec<(&'static str, Option<String>)> {

@@ -27,6 +27,7 @@ pub fn apply(state: &mut State, record: &Record) -> Result<(), InvalidEvent> {
 /// Of a record that is exempt from [`check`], the part that does not fit the state is left out.
 pub(crate) fn fold(state: &mut State, record: &Record) {
     let before = state.settings.notify.is_some().then(|| state.task_state(true, record.time));
+    let blocked_step = before.and_then(|_| workflow::newly_blocked(state, &record.event));
     pass_time(state, record);
     if let Some(receipt) = &record.receipt {
         push_bounded(&mut state.lifecycle.receipts, receipt.clone(), Lifecycle::MAX_RECEIPTS);
@@ -44,7 +45,10 @@ pub(crate) fn fold(state: &mut State, record: &Record) {
     crate::hold::follow(state, &record.event);
     crate::history::apply::observe(state, &earlier, &record.event);
     if let Some(before) = before {
-        queue_notice(state, before, &record.event);
+        notice_change(state, before, &record.event);
+    }
+    if let Some(report) = blocked_step.and_then(|child| workflow::notice_of_block(state, child)) {
+        queue_notice(state, &report);
     }
 }
 
@@ -243,14 +247,20 @@ fn is_progress(event: &Event) -> bool {
     )
 }
 
-fn queue_notice(state: &mut State, before: TaskState, event: &Event) {
+fn notice_change(state: &mut State, before: TaskState, event: &Event) {
     let now = state.task_state(true, state.time);
     let is_change = match now {
         TaskState::Blocked => before != now && !matches!(event, Event::Resumed(_)),
         TaskState::Done | TaskState::Failed => before != now && matches!(event, Event::ReplyWritten { .. }),
         _ => false,
     };
-    if is_change && let Ok(report) = serde_json::to_value(TaskReport::of(state, true, state.time)) {
+    if is_change {
+        queue_notice(state, &TaskReport::of(state, true, state.time));
+    }
+}
+
+fn queue_notice(state: &mut State, report: &TaskReport) {
+    if let Ok(report) = serde_json::to_value(report) {
         // The first may be in the notifier's hands, so it is the second oldest that gives way.
         if state.lifecycle.notices.len() >= Lifecycle::MAX_NOTICES {
             state.lifecycle.notices.remove(1);

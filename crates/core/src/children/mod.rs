@@ -40,6 +40,9 @@ pub struct Lineage {
     /// The part of its parent's workflow that it does.
     #[serde(skip_serializing_if = "is_default")]
     pub step: Option<Unit>,
+    /// The name that leads to it through that workflow, such as `night/docs`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub step_name: Option<String>,
     /// Whether an ancestor had a budget when it was made.
     #[serde(skip_serializing_if = "is_default")]
     pub is_budgeted: bool,
@@ -222,6 +225,7 @@ impl State {
         Ok(Lineage {
             ancestors: [&self.task.id].into_iter().chain(&own.ancestors).cloned().collect(),
             step: None,
+            step_name: None,
             is_budgeted: own.is_budgeted
                 || !self.lifecycle.children.shares.is_empty()
                 || self.settings.budgets != Budgets::default(),

@@ -22,7 +22,7 @@ pub fn next(state: &State, now: Timestamp) -> Step {
         .or_else(|| crate::history::next::update_files(state))
         .or_else(|| wind_down(state))
         .or_else(|| commands::start_notifier(state))
-        .or_else(|| if state.is_halted() { None } else { work(state, now) })
+        .or_else(|| if state.is_halted() || attends_notifier(state) { None } else { work(state, now) })
         .or_else(|| commands::follow(state, state.lifecycle.notifier.as_ref()?))
         .or_else(|| hold::wait(state))
         .map_or(Step::Rest, |step| commands::limit_reruns(state, step, now))
@@ -89,8 +89,17 @@ pub fn interrupts(began: &State, state: &State, effect: &Effect) -> bool {
 fn notifier_deadline(state: &State) -> Option<(crate::Seq, Timestamp)> {
     let notifier =
         state.lifecycle.notifier.as_ref().filter(|notifier| notifier.ownership != Ownership::Inherited)?;
-    let is_due = if state.is_halted() { wind_down(state).is_some() } else { state.has_ready_work() };
+    let is_due = if state.is_halted() {
+        wind_down(state).is_some()
+    } else {
+        state.has_ready_work() && !attends_notifier(state)
+    };
     is_due.then(|| (notifier.folder, Timestamp::min(notifier.started, state.time) + NOTIFY_GRACE))
+}
+
+/// A workflow may watch its steps for hours, and the next notice waits for this one's end.
+fn attends_notifier(state: &State) -> bool {
+    state.lifecycle.notifier.is_some() && state.only_watches_steps()
 }
 
 /// What goes on although the task is halted or its turn is over: commands end, and messages get outcomes.

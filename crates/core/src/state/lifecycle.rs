@@ -57,6 +57,7 @@ pub struct Lifecycle {
     /// By its descendants, as far as it knows.
     pub descendants_spent: Spent,
     pub children: crate::children::Children,
+    pub step_tasks: crate::workflow::StepTasks,
     /// How many times a workflow has ended, which numbers its reply files.
     pub workflow_outcomes: u32,
     /// Commands dropped without a result since the last progress.

@@ -83,7 +83,7 @@ impl Facts for Scope<'_> {
 impl Flow {
     /// `limit` is how many children may be under way at once.
     pub fn next(&self, inputs: &Inputs, limit: usize) -> Advance {
-        let is_failing = !self.failures.is_empty();
+        let is_failing = !self.failures.is_empty() && !self.workflow.definition.keep_going;
         let may_start = !is_failing && self.running.len() < limit.max(1);
         let in_open =
             self.open.iter().find_map(|&at| match (self.workflow.group(at), &self.nodes[at].items) {
@@ -98,7 +98,7 @@ impl Flow {
             (Some(&at), _) if may_start => self.begin(at, inputs),
             (_, Some(&at)) if !is_failing => Advance::Ask(self.workflow.name(at).clone()),
             _ if !self.running.is_empty() => Advance::Await,
-            _ if is_failing => Advance::Finish(Err(self.failure_report())),
+            _ if !self.failures.is_empty() => Advance::Finish(Err(self.failure_report())),
             _ => {
                 Advance::Finish(self.last_outputs((0..self.nodes.len()).filter(|at| self.is_outermost(*at))))
             }
@@ -198,6 +198,8 @@ impl Flow {
         let failed = || items.outcomes.values().filter(|outcome| matches!(outcome, StepOutcome::Failed(_)));
         Some(match failed().next() {
             None => self.ended(at, joined(items.outcomes.values().map(StepOutcome::output))),
+            // The step stays open, so that `resume` runs only the items that failed.
+            Some(_) if !self.workflow.links[at].may_fail => return None,
             Some(_) => {
                 let (Ok(causes) | Err(causes)) = joined(failed().map(StepOutcome::output));
                 self.ended(at, Err(causes))

@@ -146,5 +146,8 @@ pub struct Definition {
     /// Shell text that comes before every `run` command, such as functions.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prelude: String,
+    /// Whether a failed step holds up only the steps that need it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep_going: bool,
     pub steps: Vec<Step>,
 }

@@ -1,11 +1,11 @@
 //! A workflow's progress, as `status` shows it.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Flow, Inputs, StepName, StepOutcome, flow::Stage};
-use crate::TaskId;
+use crate::{State, TaskId, children::ChildState};
 
 /// A workflow, as `status` shows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,13 +33,13 @@ pub struct StepReport {
     pub waits_for: Vec<StepName>,
     /// How many child tasks it has had.
     pub runs: u32,
-    /// The latest of them.
+    /// The latest of them, or the one that is blocked.
     pub task: Option<TaskId>,
     /// For a group: the round that it is in.
     pub round: Option<Count>,
     /// For a `for_each` step: the items that have ended.
     pub items: Option<Count>,
-    /// Why it failed or was skipped, in one line.
+    /// Why it failed, was skipped or is blocked, in one line.
     pub reason: Option<String>,
 }
 
@@ -66,6 +66,8 @@ pub enum StepState {
     Running,
     /// It waits for `approve`.
     Held,
+    /// Its task, or that of one of its items, waits for a person.
+    Blocked,
     Done,
     Failed,
     Skipped,
@@ -94,7 +96,11 @@ impl WorkflowReport {
             }
             _ => name.to_string(),
         };
-        let mut parts: Vec<_> = self.phase.iter().take(SHOWN).map(describe).collect();
+        let with_block = |name: &StepName| match find(name).map(|step| step.state) {
+            Some(StepState::Blocked) => format!("{} (blocked)", describe(name)),
+            _ => describe(name),
+        };
+        let mut parts: Vec<_> = self.phase.iter().take(SHOWN).map(with_block).collect();
         parts.extend((self.phase.len() > SHOWN).then(|| format!("{} more", self.phase.len() - SHOWN)));
         (!parts.is_empty()).then(|| parts.join(", "))
     }
@@ -168,8 +174,33 @@ impl Flow {
                 of: group.rounds(inputs).unwrap_or_default() as usize,
             }),
             items: node.items.as_ref().map(|items| Count { at: items.outcomes.len(), of: items.lines.len() }),
-            reason: reason
-                .map(|reason| reason.lines().next().unwrap_or_default().chars().take(200).collect()),
+            reason: reason.map(first_line),
         }
     }
+}
+
+impl State {
+    /// The flow's report, with what the steps' tasks have said of themselves.
+    pub(crate) fn workflow_report(&self) -> Option<WorkflowReport> {
+        let flow = self.flow()?;
+        let blocked = flow.running.iter().filter_map(|(task, unit)| {
+            match &self.lifecycle.children.by_id.get(task)?.child_state {
+                ChildState::Blocked { reason, .. } => Some((&unit.step, (task, reason))),
+                _ => None,
+            }
+        });
+        let blocked: BTreeMap<_, _> = blocked.collect();
+        let mut report = flow.report(&self.conversation.values);
+        for step in &mut report.steps {
+            if let Some(&(task, reason)) = blocked.get(&step.name) {
+                (step.state, step.task) = (StepState::Blocked, Some(task.clone()));
+                step.reason = Some(first_line(reason));
+            }
+        }
+        Some(report)
+    }
+}
+
+fn first_line(reason: &str) -> String {
+    reason.lines().next().unwrap_or_default().chars().take(200).collect()
 }

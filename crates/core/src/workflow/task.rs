@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Advance, Flow, Inputs, StepEvent, StepName, StepOutcome, Unit, Work, Workflow, flow::Stage};
 use crate::{
-    Block, BlockKind, CallId, Candidate, Event, Outcome, Pending, Phase, Progress, State, Step, TaskId, Turn,
-    UserMessage,
-    children::{self, BlockCause, ChildPurpose, ChildrenEffect, Order},
+    Block, BlockKind, CallId, Candidate, Effect, Event, Outcome, Pending, Phase, Progress, State, Step,
+    TaskId, TaskReport, TaskState, Turn, UserMessage,
+    children::{self, BlockCause, ChildPurpose, ChildState, ChildrenEffect, ChildrenEvent, Order},
     is_default,
 };
 
@@ -61,6 +61,14 @@ impl State {
         }
     }
 
+    /// Whether it is a workflow that can do nothing but wait for steps that are at work.
+    pub(crate) fn only_watches_steps(&self) -> bool {
+        let turn = self.conversation.turn.as_ref().filter(|turn| turn.phase == Phase::Stepping);
+        turn.is_some_and(|turn| {
+            matches!(next(self, turn), Step::Perform(Effect::Children(ChildrenEffect::Watch(_))))
+        })
+    }
+
     /// Whether `resume` would run the steps that did not succeed.
     pub(crate) fn is_failed_workflow(&self) -> bool {
         let has_failed = self.conversation.last.as_ref().is_some_and(|(_, outcome)| !outcome.is_answer());
@@ -92,7 +100,8 @@ pub(crate) fn apply(state: &mut State, event: &StepEvent) -> Option<()> {
     }
     flow.apply(event);
     match event {
-        StepEvent::Started { child, .. } => {
+        StepEvent::Started { unit, child } => {
+            state.lifecycle.step_tasks.add(unit, child);
             children.unspawned.insert(child.clone());
             children::expect(state, child, true);
         }
@@ -145,6 +154,40 @@ pub(crate) fn follow(state: &mut State, event: &Event) -> Option<()> {
     Some(())
 }
 
+/// The step's task that `event` says has come to wait for a person. `state` is as it was before the event.
+pub(crate) fn newly_blocked<'a>(state: &State, event: &'a Event) -> Option<&'a TaskId> {
+    let Event::Children(ChildrenEvent::UpdateReceived(update)) = event else { return None };
+    let known = state.lifecycle.children.by_id.get(&update.child)?;
+    let new = &update.condition.child_state;
+    // A log of format 1 has no record of these notices, so reading it must not make them due.
+    let is_new = state.task.format > 1 && known.as_of <= update.as_of && known.child_state != *new;
+    (is_new && matches!(new, ChildState::Blocked { .. })).then_some(&update.child)
+}
+
+/// The notice for a blocked step, in the form that the workflow's own would have if that step blocked it.
+/// `None` if the step is about to do so.
+pub(crate) fn notice_of_block(state: &State, child: &TaskId) -> Option<TaskReport> {
+    let ChildState::Blocked { on, reason, pending } = &state.lifecycle.children.by_id.get(child)?.child_state
+    else {
+        return None;
+    };
+    let unit = state.flow()?.running.get(child).filter(|_| !state.lifecycle.cancelled)?;
+    if !state.is_halted()
+        && let Step::Record(Event::Blocked(block)) = next(state, state.conversation.turn.as_ref()?)
+        && matches!(block.by.as_deref(), Some(BlockCause::Child { task, .. }) if task == child)
+    {
+        return None;
+    }
+    Some(TaskReport {
+        state: TaskState::Blocked,
+        blocked_on: Some(*on),
+        blocked_by: Some(child.clone()),
+        reason: Some(format!("step `{unit}` (task {child}): {reason}")),
+        pending: pending.as_deref().cloned(),
+        ..TaskReport::of(state, true, state.time)
+    })
+}
+
 /// Cancels the steps' children that are under way. Those steps start anew if the workflow goes on.
 pub(crate) fn dismiss_steps(state: &mut State) {
     if let Some(workflow_state) = state.conversation.kind.workflow_mut() {
@@ -153,7 +196,7 @@ pub(crate) fn dismiss_steps(state: &mut State) {
     let children = &mut state.lifecycle.children;
     children.unspawned.clear();
     let is_at_work = |id: &&TaskId| {
-        children.by_id.get(id).is_some_and(|it| it.is_step && it.child_state != children::ChildState::Ended)
+        children.by_id.get(id).is_some_and(|it| it.is_step && it.child_state != ChildState::Ended)
     };
     let dismissed: Vec<_> = children.unsettled.iter().filter(is_at_work).cloned().collect();
     for child in dismissed {

@@ -10,6 +10,7 @@ mod housekeeping;
 mod inbox;
 mod spawn;
 mod status;
+mod step_names;
 mod wait;
 
 use std::{
@@ -67,9 +68,12 @@ impl Tasks {
         &self.data_dir
     }
 
-    /// The task with this id, unique start of an id, or name.
+    /// The task with this id, unique start of an id, or name. `WORKFLOW/STEP` names a step's task.
     pub fn find(&self, task: &str) -> Result<TaskId> {
-        Ok(self.store.find(task)?)
+        match self.store.find(task) {
+            Err(error @ basis_tasks_store::Error::NoSuchTask(_)) => Ok(self.find_step(task)?.ok_or(error)?),
+            found => Ok(found?),
+        }
     }
 
     /// Runs the supervisor in this process, until SIGTERM, SIGINT or the removal of the data dir.

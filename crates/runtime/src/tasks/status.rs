@@ -2,6 +2,7 @@
 
 use std::{
     cmp::Reverse,
+    collections::BTreeSet,
     path::{Path, PathBuf},
 };
 
@@ -13,7 +14,7 @@ use basis_tasks_store::Paths;
 use basis_tasks_tools::{BackgroundProcess, background_processes};
 use serde::Serialize;
 
-use super::Tasks;
+use super::{Tasks, step_names};
 use crate::{
     Error, ErrorKind, Result,
     engine::{Clock, SystemClock},
@@ -73,20 +74,23 @@ pub struct Filter {
 
 impl Tasks {
     pub fn status(&self, task: &TaskId) -> Result<Status> {
-        Ok(self.look(task, presence(&self.data_dir).pid())?.0)
+        let (mut status, state) = self.look(task, presence(&self.data_dir).pid())?;
+        self.number_if_superseded(&mut status, &state);
+        Ok(status)
     }
 
     /// Newest first. A task that cannot be read is listed as damaged.
     pub fn list(&self, filter: &Filter) -> Result<Vec<Status>> {
         let supervisor_pid = presence(&self.data_dir).pid();
         let search = filter.search.as_deref().map(str::to_lowercase);
-        let mut found = Vec::new();
+        let (mut found, mut numbered) = (Vec::new(), BTreeSet::new());
         for id in self.store.ids()? {
             let (status, state) = match self.look(&id, supervisor_pid) {
                 Ok((status, state)) => (status, Some(state)),
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 Err(error) => (self.damaged(id, &error, supervisor_pid), None),
             };
+            numbered.extend(step_names::plain_name(&status));
             if (filter.states.is_empty() || filter.states.contains(&status.state))
                 && filter
                     .folder
@@ -97,6 +101,7 @@ impl Tasks {
                 found.push(status);
             }
         }
+        found.iter_mut().for_each(|status| step_names::number_if_among(status, &numbered));
         found.sort_by_key(|status| Reverse(status.created));
         found.truncate(filter.limit.unwrap_or(usize::MAX));
         Ok(found)

@@ -263,6 +263,7 @@ impl Tasks {
         let outputs = Outputs::folder(&self.store.paths(&parent.task.id));
         env.insert(OUTPUTS_VARIABLE.to_owned(), outputs.to_string_lossy().into_owned());
         (created.title, created.settings.variables, created.lineage.step) = (title, env, Some(unit.clone()));
+        created.lineage.step_name = Some(parent.name_for_step(unit));
         if let Some(undone) = parent.conversation.worktree.undone.as_ref().filter(|_| !is_command) {
             created.model_context.system = format!("{}\n\n{undone}", created.model_context.system).into();
         }

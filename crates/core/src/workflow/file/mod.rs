@@ -80,6 +80,7 @@ fn read(text: &str, given: &Inputs, flags: StepFlags<'_>) -> Result<WorkflowFile
     let mut top = Table::new(text, document.get_ref())?;
     let description = top.take("description").map(Entry::text).transpose()?;
     let prelude = top.take("prelude").map(Entry::command).transpose()?.unwrap_or_default();
+    let keep_going = top.take("keep_going").map(Entry::flag).transpose()?.unwrap_or_default();
     let declared = top.take("inputs");
     let mut section = |key| top.take(key).map_or(Ok(Vec::new()), Entry::entries);
     let (roles, steps, groups) = (section("roles")?, section("steps")?, section("groups")?);
@@ -102,7 +103,8 @@ fn read(text: &str, given: &Inputs, flags: StepFlags<'_>) -> Result<WorkflowFile
     }
     references::resolve(&mut drafts, &inputs, &missing, flags)?;
 
-    let definition = Definition { prelude, steps: drafts.iter().map(|draft| draft.step.clone()).collect() };
+    let definition =
+        Definition { prelude, keep_going, steps: drafts.iter().map(|draft| draft.step.clone()).collect() };
     let by_name: BTreeMap<_, _> = drafts.iter().map(|draft| (&draft.step.name, draft)).collect();
     let workflow = Workflow::try_from(definition).map_err(|error| references::locate(&error, &by_name))?;
     let breaks: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();

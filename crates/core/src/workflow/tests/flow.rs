@@ -215,3 +215,24 @@ fn a_group_that_stops_at_a_skip_does_not_swallow_a_failure() {
     bench.done("edit", "");
     assert_eq!(bench.fail("test", "broken"), Advance::Finish(Err("step `test` failed: broken".to_owned())));
 }
+
+#[test]
+fn with_keep_going_a_failure_holds_up_only_what_needs_it() {
+    let mut bench = Bench::new(
+        "keep_going = true\n[steps]\nlint.run = 'L'\nship = { run = 'S', needs = 'lint' }\n\
+         list.run = 'I'\neach = { run = 'E', for_each = 'list' }",
+    );
+    bench.limit = 1;
+    bench.fail("lint", "untidy");
+    bench.done("list", "a\nb");
+    bench.fail("each[1]", "no");
+    let causes = "step `lint` failed: untidy\nstep `each[1]` failed: no";
+    assert_eq!(bench.done("each[2]", "yes"), Advance::Finish(Err(causes.to_owned())));
+
+    bench.flow.retry_failures();
+    bench.limit = 8;
+    assert_eq!(bench.running(), ["each[1]", "lint"]);
+    bench.done("each[1]", "now");
+    bench.done("lint", "");
+    assert_eq!(bench.done("ship", "shipped"), answer("shipped\nnow\nyes"));
+}
