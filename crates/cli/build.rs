@@ -1,15 +1,27 @@
-//! Links the binary at a fixed address on Linux.
-//!
-//! Each task is processes of this binary. A relocatable one writes its tables anew at every start, which takes
-//! time and leaves them private to the process. Libraries, heap and stack still get random addresses.
+//! On Linux, links the binary so that it starts soon and takes little memory: each task is processes of it.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    let target = std::env::var("TARGET").unwrap_or_default();
-    let features = std::env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
-    if target.ends_with("-linux-gnu") && !features.contains("crt-static") {
-        println!("cargo::rustc-link-arg-bins=-no-pie");
-        // The unwinder, which spares each start the loading of libgcc_s.
-        println!("cargo::rustc-link-arg-bins=-Wl,--whole-archive,-l:libgcc_eh.a,--no-whole-archive");
+    let variable = |name| std::env::var(name).unwrap_or_default();
+    let link = |argument: &str| println!("cargo::rustc-link-arg-bins={argument}");
+    if !variable("TARGET").ends_with("-linux-gnu")
+        || variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static")
+    {
+        return;
+    }
+    // A relocatable binary writes its tables anew at every start, which takes time and leaves them
+    // private to the process. Libraries, heap and stack still get random addresses.
+    link("-no-pie");
+    // The unwinder, which spares each start the loading of libgcc_s.
+    link("-Wl,--whole-archive,-l:libgcc_eh.a,--no-whole-archive");
+
+    // The kernel maps code in blocks of 64 KiB or more, so scattered functions bring in most of the binary.
+    // This script puts those that every task runs side by side. A name that is out of date does no harm.
+    // Not every linker reads such a script, so it is left out for one that the user has chosen.
+    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
+    let has_own_linker = !variable("RUSTC_LINKER").is_empty() || flags.contains("link");
+    if variable("PROFILE") == "release" && !has_own_linker {
+        println!("cargo::rerun-if-changed=hot-code.ld");
+        link(&format!("-T{}/hot-code.ld", variable("CARGO_MANIFEST_DIR")));
     }
 }
