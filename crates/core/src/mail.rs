@@ -124,6 +124,9 @@ pub fn admit<E>(
         Mail::Message { message, .. } if state.flow().is_some() => {
             (message.id, Err(crate::workflow::TAKES_NO_MESSAGES.to_owned()))
         }
+        Mail::Message { message, .. } if state.is_batch() => {
+            (message.id, Err(crate::children::BATCH_TAKES_NO_MESSAGES.to_owned()))
+        }
         Mail::Message { message, keyed } => match if keyed { taken(&message.id)? } else { None } {
             Some(text) if text == Digest::of(&*message.text) => {
                 return Ok(Event::Repeated { id: message.id });

@@ -128,6 +128,7 @@ impl State {
             () if lifecycle.block.is_some() => TaskState::Blocked,
             () if has_stopped && self.resumes_at().is_some_and(|time| now < time) => TaskState::Waiting,
             () if has_stopped => TaskState::Queued,
+            () if let Some(state) = self.batch_state() => state,
             // An outcome counts once its reply file is in place.
             () if !self.has_work()
                 && lifecycle
@@ -250,6 +251,8 @@ pub struct TaskReport {
     pub model: Option<String>,
     pub workdir: PathBuf,
     pub listener: bool,
+    /// Whether it is a batch, which has no work but that of its `children`.
+    pub batch: bool,
     pub parent: Option<TaskId>,
     /// Oldest first.
     pub children: Vec<TaskId>,
@@ -313,6 +316,7 @@ impl TaskReport {
         let failure = conversation.last.as_ref().filter(|_| task_state == TaskState::Failed);
         let reason = (block.map(|block| block.reason.clone()))
             .or_else(|| Some(retry?.cause.clone()))
+            .or_else(|| state.batch_failures().filter(|_| task_state == TaskState::Failed))
             .or_else(|| Some(failure?.1.text().to_string()));
         let pending = Pending::of(state);
         let wait = state.waiting_on(has_agent, now).filter(|_| task_state == TaskState::Waiting);
@@ -347,7 +351,10 @@ impl TaskReport {
             retry_at: retry.map(|retry| retry.at),
             asks_expired: lifecycle.approvals.expired,
             waiting_on: wait.map(|(on, _)| on),
-            progress: workflow.as_ref().map_or_else(|| Progress::of(&conversation.plan), |it| it.progress()),
+            progress: workflow.as_ref().map_or_else(
+                || state.batch_progress().or_else(|| Progress::of(&conversation.plan)),
+                |it| it.progress(),
+            ),
             validation: conversation.validation.clone(),
             checks_passed: state.checks_passed(),
             usage: lifecycle.spent,
@@ -359,6 +366,7 @@ impl TaskReport {
                 .or_else(|| Some(state.model()?.model.clone())),
             workdir: settings.workdir.clone(),
             listener: settings.listener,
+            batch: state.is_batch(),
             parent: task.parent.clone(),
             children: lifecycle.children.child_ids(),
             step: task.lineage.step.as_ref().map(ToString::to_string),

@@ -118,6 +118,8 @@ pub enum Agent {
     Workflow,
     /// A program that speaks the Agent Client Protocol, then its fallbacks.
     Outside(Vec<crate::OutsideAgent>),
+    /// Nobody: it only holds the budgets and the limit of the tasks that people add to it.
+    Batch,
 }
 
 /// What the model is told before the first message. Recorded, so each request extends the last.

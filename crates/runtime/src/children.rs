@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use basis_tasks_core::{
-    Agent, BlockKind, Control, Created, Mail, ModelSpec, Spent, State, TaskId,
+    Agent, BlockKind, Control, Created, Mail, ModelSpec, Settings, Spent, State, TaskId,
     children::{self, Accounts, ChildState, ChildUpdate, OtherTasks},
 };
 use basis_tasks_model::{Keys, primary_only_variables};
@@ -28,13 +28,19 @@ pub(crate) fn keys_of(store: &dyn Store, task: &State) -> Env {
 pub(crate) fn adopt(parent: &State, keys: &Env, child: &mut Created, env: &mut Env) -> Result<()> {
     child.parent = Some(parent.task.id.clone());
     child.lineage = parent.lineage_of_child().map_err(Error::refused)?;
-    if matches!(child.settings.agent, Agent::Outside(_)) && parent.has_budget_on_replies() {
+    require_countable(&child.settings, parent.has_budget_on_replies())?;
+    withhold_key_from_other_servers(&parent.settings.models, keys, &child.settings.models, env);
+    Ok(())
+}
+
+/// Refuses a child whose replies a budget on them could not count.
+pub(crate) fn require_countable(child: &Settings, has_budget_on_replies: bool) -> Result<()> {
+    if matches!(child.agent, Agent::Outside(_)) && has_budget_on_replies {
         return Err(Error::refused(
             "an outside agent does not tell what it spends, so it cannot draw on a budget of steps, tokens \
              or money; use --time-budget or --deadline",
         ));
     }
-    withhold_key_from_other_servers(&parent.settings.models, keys, &child.settings.models, env);
     Ok(())
 }
 

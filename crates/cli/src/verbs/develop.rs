@@ -88,7 +88,7 @@ impl Args {
             output::line(Workflow::DEVELOP.trim_end())?;
             return Ok(Exit::Done);
         }
-        let mut spawn = self.launch.complete(Spawn::default());
+        let mut spawn = self.launch.complete(context, Spawn::default())?;
         let workdir = spawn.workdir.clone().unwrap_or_default();
         let file = self.prompt_file.or(self.file).unwrap_or_else(|| workdir.join("PROMPT.md"));
         let advice = "write there what to build, or name another file";

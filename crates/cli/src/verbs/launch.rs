@@ -2,10 +2,17 @@
 
 use std::path::PathBuf;
 
-use basis_tasks_runtime::{MessageId, Options, Span, Spawn, Spawned};
+use basis_tasks_runtime::{ErrorKind, MessageId, Options, Span, Spawn, Spawned, TaskId};
 
 use super::attach;
-use crate::{context::Context, exit::Exit, input, render::output, view::Keyboard, waiting::Reply};
+use crate::{
+    context::Context,
+    exit::{Exit, Refused},
+    input,
+    render::output,
+    view::Keyboard,
+    waiting::Reply,
+};
 
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
@@ -16,6 +23,9 @@ pub struct Launch {
     /// Spawn at most one task with this key, and print its id each time
     #[arg(long)]
     key: Option<String>,
+    /// Add it to this batch, whose budgets and --max-children it shares
+    #[arg(long = "in", value_name = "BATCH")]
+    batch: Option<String>,
     /// Work in this folder (default: the current one)
     #[arg(short = 'C', long, value_name = "DIR")]
     workdir: Option<PathBuf>,
@@ -39,12 +49,13 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn complete(&self, mut spawn: Spawn) -> Spawn {
+    pub fn complete(&self, context: &Context, mut spawn: Spawn) -> anyhow::Result<Spawn> {
+        spawn.batch = self.batch.as_deref().map(|name| find_batch(context, name)).transpose()?;
         (spawn.name, spawn.key, spawn.setup) = (self.name.clone(), self.key.clone(), self.setup.clone());
         spawn.no_worktree = self.no_worktree;
         (spawn.workdir, spawn.options) =
             (self.workdir.clone(), input::with_absolute_paths(self.options.clone()));
-        spawn
+        Ok(spawn)
     }
 
     pub fn will_wait(&self, context: &Context) -> bool {
@@ -72,6 +83,15 @@ impl Launch {
         output::json(&status)?;
         Ok(reply.exit)
     }
+}
+
+fn find_batch(context: &Context, name: &str) -> anyhow::Result<TaskId> {
+    context.tasks.find(name).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => {
+            Refused(format!("--in: there is no batch {name:?}; `basis-tasks batch NAME` makes one")).into()
+        }
+        _ => error.into(),
+    })
 }
 
 /// Tells a person where the new task is. Scripts read its id from standard output.

@@ -3,6 +3,7 @@
 mod answer;
 mod approve;
 mod attach;
+mod batch;
 mod cancel;
 mod deny;
 mod develop;
@@ -41,6 +42,7 @@ pub enum Verb {
     Wait(wait::Args),
     Run(run::Args),
     Develop(develop::Args),
+    Batch(batch::Args),
 
     Status(status::Args),
     List(list::Args),
@@ -81,6 +83,7 @@ impl Verb {
             Self::Wait(args) => args.run(context),
             Self::Run(args) => args.run(context),
             Self::Develop(args) => args.run(context),
+            Self::Batch(args) => args.run(context),
 
             Self::Status(args) => args.run(context),
             Self::List(args) => args.run(context),

@@ -49,7 +49,7 @@ impl Args {
         let inputs = self.inputs.into_iter().map(|(key, value)| (key, value.into())).collect();
         let text = input::text(None, Some(&self.file))?;
         let workflow = Workflow::parse(&self.file.display().to_string(), &text, &inputs)?;
-        let mut spawn = self.launch.complete(Spawn::default());
+        let mut spawn = self.launch.complete(context, Spawn::default())?;
         (spawn.prompt_file, spawn.worktree) = (Some(self.file), self.worktree);
         if !self.dry_run && !self.mermaid {
             return self.launch.follow(context, &context.tasks.run(&workflow, spawn)?);

@@ -38,7 +38,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
-        let mut spawn = self.launch.complete(Spawn::new(input::text(self.prompt, self.file.as_deref())?));
+        let mut spawn =
+            self.launch.complete(context, Spawn::new(input::text(self.prompt, self.file.as_deref())?))?;
         if self.launch.will_wait(context) && spawn.options.listener == Some(true) {
             let problem = "a listener's prompt gets no answer to wait for; leave out --wait or --attach, and use `send --wait`";
             return Err(Refused(problem.into()).into());

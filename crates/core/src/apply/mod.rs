@@ -251,7 +251,9 @@ fn notice_change(state: &mut State, before: TaskState, event: &Event) {
     let now = state.task_state(true, state.time);
     let is_change = match now {
         TaskState::Blocked => before != now && !matches!(event, Event::Resumed(_)),
-        TaskState::Done | TaskState::Failed => before != now && matches!(event, Event::ReplyWritten { .. }),
+        TaskState::Done | TaskState::Failed => {
+            before != now && matches!(event, Event::ReplyWritten { .. } | Event::Children(_))
+        }
         _ => false,
     };
     if is_change {

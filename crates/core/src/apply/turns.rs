@@ -31,7 +31,7 @@ pub(super) fn start(state: &mut State, id: &MessageId) -> Option<()> {
     let phase = match conversation.kind {
         TaskKind::Model => Phase::Asking,
         TaskKind::Outside(_) => Phase::Prompting,
-        TaskKind::Workflow(_) => Phase::Stepping,
+        TaskKind::Workflow(_) | TaskKind::Batch => Phase::Stepping,
         TaskKind::Shell { .. } => shell_task::begin(conversation, state.seq, &message.text),
     };
     let (steered, escalation) = (Vec::new(), Escalation::default());

@@ -33,23 +33,34 @@ pub(crate) fn apply(state: &mut State, event: &ChildrenEvent) {
 /// Enters a child that has work to do.
 pub(crate) fn expect(state: &mut State, id: &TaskId, is_step: bool) {
     let (child_state, spent) = (ChildState::Working, Spent::default());
-    let child = Child { spawned_at: state.seq, as_of: 0, child_state, spent, is_step, is_undone: false };
+    let child = Child {
+        spawned_at: state.seq,
+        as_of: 0,
+        child_state,
+        spent,
+        is_step,
+        is_undone: false,
+        name: None,
+        failure: None,
+    };
     state.lifecycle.children.by_id.insert(id.clone(), child);
     state.lifecycle.children.unsettled.insert(id.clone());
     state.lifecycle.may_have_processes = true;
 }
 
 fn receive(state: &mut State, update: &ChildUpdate) {
-    let ChildUpdate { child: id, as_of, condition, spent, outcome } = update;
+    let ChildUpdate { child: id, as_of, condition, spent, outcome, name } = update;
     let was_unsettled = state.lifecycle.children.unsettled.contains(id);
-    if !state.lifecycle.children.by_id.contains_key(id) {
+    let is_new = !state.lifecycle.children.by_id.contains_key(id);
+    if is_new {
         expect(state, id, false);
     }
     let children = &mut state.lifecycle.children;
     let Some(child) = children.by_id.get_mut(id).filter(|child| child.as_of <= *as_of) else { return };
     children.unspawned.remove(id);
-    let has_changed = child.child_state != condition.child_state;
+    let has_changed = is_new || child.child_state != condition.child_state;
     (child.as_of, child.child_state) = (*as_of, condition.child_state.clone());
+    (child.name, child.failure) = (name.clone(), condition.failure);
     if condition.has_stopped() {
         children.stopping.remove(id);
     }
@@ -60,6 +71,7 @@ fn receive(state: &mut State, update: &ChildUpdate) {
         order_to_halt(state, id);
     }
     count(state, id, *spent);
+    super::keep_time_budget(state, id);
     // The task looks again at whether it can go on.
     state
         .lifecycle
@@ -122,7 +134,9 @@ pub(crate) fn follow(state: &mut State, event: &Event) {
 }
 
 fn pass_on(state: &mut State, resume: &Resume) {
-    let change = resume.settings.as_ref().map(|new| Box::new((state.settings.clone(), (**new).clone())));
+    // The children of a batch have inherited nothing.
+    let inherited = resume.settings.as_ref().filter(|_| !state.is_batch());
+    let change = inherited.map(|new| Box::new((state.settings.clone(), (**new).clone())));
     let blocker = state.blocking_child().cloned();
     let children = &mut state.lifecycle.children;
     for id in &children.unsettled {

@@ -168,7 +168,7 @@ impl State {
 }
 
 impl Share {
-    fn named(&self, reason: &str) -> String {
+    pub(super) fn named(&self, reason: &str) -> String {
         format!("{reason}; it is the budget of task {}, so raise it there", self.task)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Child, Children};
+use super::{Child, Children, Failure};
 use crate::{
     Block, BlockKind, Event, Outcome, Pending, Refusal, Resume, Seq, Settings, Spent, State, TaskId, clip,
     is_default,
@@ -34,6 +34,9 @@ pub struct Condition {
     /// A pause or a cancel has yet to take hold of its descendants.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_stopping: bool,
+    /// Of a batch's child that has ended, and is not done.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<Failure>,
 }
 
 impl Condition {
@@ -56,6 +59,7 @@ impl Condition {
             None => ChildState::Working,
         };
         Self {
+            failure: Failure::of(state).filter(|_| child_state == ChildState::Ended && state.is_in_batch()),
             child_state,
             has_unsettled_children: !lifecycle.children.unsettled.is_empty(),
             is_stopping: lifecycle.children.is_stopping(),
@@ -83,6 +87,9 @@ pub struct ChildUpdate {
     /// Of a step that has ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub outcome: Option<Outcome>,
+    /// Of a batch's child.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<String>,
 }
 
 impl ChildUpdate {
@@ -97,6 +104,7 @@ impl ChildUpdate {
             condition,
             spent: state.spent_with_descendants(),
             outcome,
+            name: state.task.name.clone().filter(|_| state.is_in_batch()),
         }
     }
 
@@ -104,8 +112,10 @@ impl ChildUpdate {
     pub fn on_behalf(child: &TaskId, known: &Child, child_state: ChildState) -> Self {
         let outcome =
             (child_state == ChildState::Ended).then(|| Outcome::Failed("its task was removed".into()));
-        let condition = Condition { child_state, ..Condition::default() };
-        Self { child: child.clone(), as_of: known.as_of, condition, spent: known.spent, outcome }
+        let failure = outcome.as_ref().map(|_| Failure::Removed);
+        let condition = Condition { child_state, failure, ..Condition::default() };
+        let name = known.name.clone();
+        Self { child: child.clone(), as_of: known.as_of, condition, spent: known.spent, outcome, name }
     }
 }
 

@@ -4,6 +4,7 @@
 //! is paused, resumed or cancelled. Each is posted before it is recorded, and is safe to get twice.
 
 mod apply;
+mod batch;
 mod budget;
 mod mail;
 mod next;
@@ -14,6 +15,7 @@ use std::{
 };
 
 pub(crate) use apply::{apply, expect, follow};
+pub use batch::*;
 pub use budget::*;
 pub use mail::*;
 pub use next::*;
@@ -46,6 +48,9 @@ pub struct Lineage {
     /// Whether an ancestor had a budget when it was made.
     #[serde(skip_serializing_if = "is_default")]
     pub is_budgeted: bool,
+    /// The batch whose limit it counts against: its parent, or that of the workflow above it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub batch: Option<TaskId>,
 }
 
 /// What a task knows of its parent and children.
@@ -83,6 +88,9 @@ pub struct Child {
     pub is_step: bool,
     /// A rewind has gone back to before it was spawned.
     pub is_undone: bool,
+    /// Only a batch is told these two.
+    pub name: Option<String>,
+    pub failure: Option<Failure>,
 }
 
 impl Children {
@@ -229,6 +237,11 @@ impl State {
             is_budgeted: own.is_budgeted
                 || !self.lifecycle.children.shares.is_empty()
                 || self.settings.budgets != Budgets::default(),
+            batch: if self.is_batch() {
+                Some(self.task.id.clone())
+            } else {
+                self.flow().and(own.batch.clone())
+            },
         })
     }
 

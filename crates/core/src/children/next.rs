@@ -42,8 +42,8 @@ pub(crate) fn learn_budgets(state: &State) -> Option<Step> {
 pub(crate) fn learn_spending(state: &State) -> Option<Step> {
     let children = &state.lifecycle.children;
     let has_spenders = !children.by_id.is_empty() && state.settings.budgets != Budgets::default();
-    let is_due =
-        children.usage_freshness != UsageFreshness::Fresh && (has_spenders || !children.shares.is_empty());
+    let may_share = !children.shares.is_empty() || state.is_in_batch();
+    let is_due = children.usage_freshness != UsageFreshness::Fresh && (has_spenders || may_share);
     is_due.then(|| ChildrenEffect::RefreshUsage.into())
 }
 
@@ -56,7 +56,11 @@ pub(crate) fn await_children(state: &State, children: Vec<TaskId>) -> Step {
             ChildState::Blocked { on, reason, pending } => (*on, reason.clone(), pending.clone()),
         };
         let unit = state.flow().and_then(|flow| flow.running().get(id));
-        let who = unit.map_or(format!("child task {id}"), |unit| format!("step `{unit}` (task {id})"));
+        let who = match (unit, &state.lifecycle.children.by_id.get(id)?.name) {
+            (Some(unit), _) => format!("step `{unit}` (task {id})"),
+            (None, Some(name)) => format!("`{name}` (task {id})"),
+            (None, None) => format!("child task {id}"),
+        };
         let call = pending.as_ref().map(|pending| pending.id);
         let shown_as =
             call.map(|call| state.id_for_child_call(id, call)).filter(|shown| Some(*shown) != call);

@@ -89,7 +89,8 @@ pub(crate) fn end(state: &State) -> Option<Timestamp> {
         let time = time.map(|limit| state.time + limit.minus(spent.time_ms));
         time.into_iter().chain(budgets.deadline.map(|deadline| deadline.at))
     };
-    (!state.is_halted()).then(|| state.budgets_with_spending().flat_map(ends).min())?
+    // A batch has no work to stop. Its children know its deadline.
+    (!state.is_halted() && !state.is_batch()).then(|| state.budgets_with_spending().flat_map(ends).min())?
 }
 
 pub(super) fn on_time(state: &State, now: Timestamp) -> Option<Event> {

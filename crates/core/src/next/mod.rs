@@ -24,6 +24,7 @@ pub fn next(state: &State, now: Timestamp) -> Step {
         .or_else(|| commands::start_notifier(state))
         .or_else(|| if state.is_halted() || attends_notifier(state) { None } else { work(state, now) })
         .or_else(|| commands::follow(state, state.lifecycle.notifier.as_ref()?))
+        .or_else(|| if state.is_halted() { None } else { children::next_for_batch(state) })
         .or_else(|| hold::wait(state))
         .map_or(Step::Rest, |step| commands::limit_reruns(state, step, now))
 }

@@ -91,7 +91,11 @@ impl Pool {
     /// `None` for a task that only stops or takes mail, and for a step, whose workflow keeps the limit.
     pub fn of(state: &State) -> Option<Self> {
         let goes_on = !state.is_halted() || has_timer(state);
-        let takes_a_slot = goes_on && state.task.lineage.step.is_none();
+        // Under a batch, it is a workflow's steps that count, since the workflow has no agent while they work.
+        if let Some(batch) = &state.task.lineage.batch {
+            return (goes_on && state.flow().is_none()).then(|| Self::ChildrenOf(batch.clone()));
+        }
+        let takes_a_slot = goes_on && state.task.lineage.step.is_none() && !state.is_batch();
         takes_a_slot.then(|| state.task.parent.clone().map_or(Self::TopLevel, Self::ChildrenOf))
     }
 }

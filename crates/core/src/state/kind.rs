@@ -18,6 +18,8 @@ pub enum TaskKind {
     Outside(Box<Outside>),
     /// `None` until the record that defines it.
     Workflow(Option<Box<WorkflowState>>),
+    /// It has no turns. All that it knows is of its children.
+    Batch,
 }
 
 impl TaskKind {
@@ -27,6 +29,7 @@ impl TaskKind {
             Agent::Shell => Self::Shell { lost_commands: 0 },
             Agent::Outside(_) => Self::Outside(Box::default()),
             Agent::Workflow => Self::Workflow(None),
+            Agent::Batch => Self::Batch,
         }
     }
 

@@ -91,10 +91,10 @@ impl PgStore {
         })
     }
 
-    /// A child goes where its parent's files are.
+    /// A child goes where its parent's files are. A batch has none.
     pub(super) fn place_for(&self, records: &[Record]) -> Result<Placement> {
         let parent = records.iter().find_map(|record| match &record.event {
-            Event::Created(created) => created.parent.as_ref(),
+            Event::Created(created) if created.parent != created.lineage.batch => created.parent.as_ref(),
             _ => None,
         });
         let asked = self.member.as_ref().map(|member| member.placement.clone()).unwrap_or_default();

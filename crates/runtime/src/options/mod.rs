@@ -1,6 +1,7 @@
 //! From what a caller names to the settings that a task records.
 
 mod apply;
+mod batch;
 mod config;
 mod connections;
 mod extras;
@@ -21,6 +22,7 @@ mod value;
 use std::{ffi::OsString, path::PathBuf};
 
 pub use basis_tasks_model::Env;
+pub(crate) use batch::{check_for_batch, for_batch, price_for_batch};
 pub use config::Config;
 pub(crate) use connections::Connections;
 pub(crate) use extras::{amend_extras, keep_secrets_on_server, share_a_server};

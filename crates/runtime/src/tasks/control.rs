@@ -67,6 +67,9 @@ impl Tasks {
     pub fn resume(&self, task: &TaskId, changes: &Changes) -> Result<Status> {
         let (state, _) = self.store.load(task)?;
         decide(&state, Control::Resume(Resume::default()))?;
+        if state.is_batch() {
+            self.check_batch_changes(&state, changes)?;
+        }
         // The saved environment is rewritten whole, so two who change it take turns.
         let env_lock = File::open(self.store.paths(task).folder)
             .ok()
@@ -85,9 +88,12 @@ impl Tasks {
             &env,
             SystemClock.now(),
         )?;
-        if let Some((parent, _)) = state.task.parent.as_ref().and_then(|parent| self.store.load(parent).ok())
-        {
-            settings.confine(&parent.settings);
+        match state.task.parent.as_ref().and_then(|parent| self.store.load(parent).ok()) {
+            Some((batch, _)) if batch.is_batch() => {
+                options::price_for_batch(&mut settings, &batch.settings, &env)?;
+            }
+            Some((parent, _)) => settings.confine(&parent.settings),
+            None => {}
         }
         options::keep_secrets_on_server(&changes.options, &state.settings, &settings, &env)?;
         let settings = (settings != state.settings).then(|| Box::new(settings));
@@ -113,6 +119,7 @@ impl Tasks {
 
     /// What `attach` does first: lifts a pause or a block that needs no decision, and sees that an agent works.
     pub fn take_up(&self, task: &TaskId) -> Result<TakenUp> {
+        self.refuse_batch(task, "attached to")?;
         let before = self.status(task)?;
         let (state, _) = self.store.load(task)?;
         let recovery = before.places.pid.is_none().then(|| self.recovery_of(&state)).transpose()?;

@@ -69,6 +69,7 @@ impl Tasks {
                 .map(drop)
                 .or_else(|error| if waits_for_a_host() { Ok(()) } else { Err(error) })?;
         }
+        self.remove_children_of_batch(task, force)?;
         // Steps go before their workflow, whose log alone lists them, so that a second `rm` can finish.
         let remove_steps =
             || self.store.load(task).iter().for_each(|(state, _)| self.remove_steps(state, force));
@@ -104,7 +105,7 @@ impl Tasks {
     }
 
     /// A worktree that is half removed cannot be compared, and was found to be merged before.
-    fn require_removable(&self, task: &TaskId, state: Option<&State>) -> Result<()> {
+    pub(super) fn require_removable(&self, task: &TaskId, state: Option<&State>) -> Result<()> {
         let changed = |path: &Path| path.metadata().and_then(|found| found.modified()).ok();
         // A task that has worked since may have new changes.
         let is_half_removed = changed(&self.removal_marker(task))

@@ -42,6 +42,8 @@ impl Tasks {
                 return Err(Refusal::Cancelled.into());
             } else if state.flow().is_some() {
                 return Err(Error::refused(basis_tasks_core::workflow::TAKES_NO_MESSAGES));
+            } else if state.is_batch() {
+                return Err(Error::refused(basis_tasks_core::children::BATCH_TAKES_NO_MESSAGES));
             } else if state.lifecycle.queue.is_full() {
                 return Err(Error::refused(Queue::FULL));
             }

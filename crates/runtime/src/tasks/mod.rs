@@ -1,6 +1,7 @@
 //! The tasks of one data dir, and all that can be done with them.
 
 mod advice;
+mod batch;
 mod board;
 mod children;
 mod control;

@@ -38,6 +38,8 @@ pub struct Spawn {
     pub setup: Option<String>,
     /// The task whose conversation this one starts with.
     pub continues: Option<TaskId>,
+    /// The [batch](Tasks::batch) to add it to. It keeps its own settings, and shares the batch's budgets and limit.
+    pub batch: Option<TaskId>,
     pub options: Options,
 }
 
@@ -111,7 +113,7 @@ impl Tasks {
         let model = model.map(|spec| (spec.provider.clone(), spec.model.clone()));
         let is_new = self.record(&draft)?;
         warnings.retain(|_| is_new);
-        if parent.is_some() {
+        if draft.created.parent.is_some() {
             self.inform_parent(&self.store.load(&id)?.0);
         }
         self.wake(&id).map_err(|error| {
@@ -198,7 +200,9 @@ impl Tasks {
         if let Some(parent) = parent {
             children::adopt(parent, &keys, &mut created, &mut env)?;
         }
-        let events = self.plan_history(spawn, &mut created, &mut env)?;
+        let joined = spawn.batch.as_ref().map(|batch| self.join_batch(batch, &mut created)).transpose()?;
+        let mut events = self.plan_history(spawn, &mut created, &mut env)?;
+        events.extend(joined.into_iter().flatten());
         self.check_sandbox(id, &created.settings)?;
         Ok(Draft { created, events, prompt, env, warnings })
     }

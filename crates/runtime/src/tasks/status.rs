@@ -171,6 +171,9 @@ impl Tasks {
         if has_mail && matches!(report.state, TaskState::Done | TaskState::Failed) {
             (report.state, report.reason) = (TaskState::Queued, None);
         }
+        if matches!(report.state, TaskState::Done | TaskState::Failed) && self.has_unreported_work(state) {
+            (report.state, report.reason) = (TaskState::Running, None);
+        }
         if let Some(cause) = self.store.storage_block(&state.task.id)?.filter(|_| !state.lifecycle.cancelled)
         {
             (report.state, report.blocked_on) = (TaskState::Blocked, Some(BlockKind::Storage));

@@ -10,7 +10,7 @@ use super::{LOCAL, TO_WORK_ALONE};
 use crate::{context::Context, exit::Refused};
 
 /// The verbs that need nothing but the log. A verb that is in no list is refused.
-const ANYWHERE: &str = "spawn run develop attach send wait status list logs inbox top pause resume cancel \
+const ANYWHERE: &str = "spawn run develop batch attach send wait status list logs inbox top pause resume cancel \
     approve deny answer checkpoints show export rm gc mcp worker forward";
 /// The verbs that read a task's worktree.
 const AT_HOME: [&str; 2] = ["diff", "merge"];
@@ -58,7 +58,7 @@ pub fn with_flags(command: Command) -> Command {
     command.mut_subcommands(|verb| match verb.get_name() {
         "spawn" => verb.args([&queue, &shared, &repo]),
         "run" => verb.args([&queue, &shared]),
-        "develop" => verb.arg(&queue),
+        "develop" | "batch" => verb.arg(&queue),
         _ => verb,
     })
 }
@@ -97,6 +97,8 @@ pub fn join(context: &mut Context, matches: &ArgMatches) -> anyhow::Result<()> {
             "a fleet's task has its worker's environment and keys; restart the worker with new ones".into(),
         );
     }
+    // A batch has no files, so any worker can take it.
+    let files = if verb == "batch" { Files::Shared } else { files };
     let (fleet, checkout) = fleet.placing(text("queue").map(String::as_str), &files)?;
     context.tasks = fleet.tasks();
     context.fleet = Some(Membership { fleet, checkout });

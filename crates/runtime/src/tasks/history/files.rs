@@ -217,6 +217,7 @@ impl Tasks {
             let who = if settings.listener { "a listener" } else { "the shell agent" };
             return Err(Error::refused(format!("{who} keeps no conversation, so it cannot continue one")));
         }
+        self.refuse_batch(earlier, "continued")?;
         let (state, _) = self.store.load(earlier)?;
         if state.flow().is_some() {
             return Err(Error::refused(format!("task {earlier} is a workflow, which has no conversation"))

@@ -29,6 +29,7 @@ impl Tasks {
     /// It is done if no turn was open there, and otherwise paused. The origin may be at work.
     pub fn fork(&self, task: &TaskId, at: Seq, name: Option<&str>) -> Result<Status> {
         self.require_person("fork a task, as the fork would be outside its budgets")?;
+        self.refuse_batch(task, "forked")?;
         name.map(check_name).transpose()?;
         let records = self.store.records(task)?;
         let timeline = Timeline::of(&records)?;
@@ -67,6 +68,7 @@ impl Tasks {
     /// What is undone stays in the log. Edits that a person has made to the worktree become a checkpoint first.
     pub fn rewind(&self, task: &TaskId, to: Seq) -> Result<Rewound> {
         self.require_person("rewind a task")?;
+        self.refuse_batch(task, "rewound")?;
         let idle = self.hold_idle(task)?.refuse_if_cancelled()?;
         let records = self.store.records(task)?;
         let timeline = Timeline::of(&records)?;
@@ -94,6 +96,7 @@ impl Tasks {
     /// A task that was blocked on a call which is now settled goes on.
     pub fn update(&self, task: &TaskId, updates: Vec<Update>) -> Result<Status> {
         self.require_person("update a task")?;
+        self.refuse_batch(task, "updated")?;
         if updates.is_empty() {
             return Err(Error::refused("there is nothing to update; give --set, --result or --args"));
         }
