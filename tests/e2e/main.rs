@@ -4,6 +4,7 @@ mod approvals;
 mod attach;
 mod attach_terminal;
 mod background;
+mod batches;
 mod budgets;
 mod children;
 mod context;

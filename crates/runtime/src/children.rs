@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use basis_tasks_core::{
-    Agent, BlockKind, Control, Created, Mail, ModelSpec, Settings, Spent, State, TaskId,
+    Agent, BlockKind, Control, Created, Mail, ModelSpec, Settings, Spent, State, TaskId, Timestamp,
     children::{self, Accounts, ChildState, ChildUpdate, OtherTasks},
+    schedule::{Need, Pool, need},
 };
 use basis_tasks_model::{Keys, primary_only_variables};
 use basis_tasks_store::Store;
@@ -113,6 +114,29 @@ pub(crate) fn descendants(store: &dyn Store, state: &State) -> Vec<TaskId> {
         Some([id.clone()].into_iter().chain(descendants(store, &child)))
     };
     state.lifecycle.children.by_id.keys().filter_map(line).flatten().collect()
+}
+
+/// How many tasks have one of the batch's slots, or want one and are older than `task`.
+///
+/// Workers that ask at once agree on who is next, with no lock between them.
+pub(crate) fn ahead_in_batch(store: &dyn Store, batch: &TaskId, task: &TaskId, now: Timestamp) -> usize {
+    let (mut open, mut pool) = (vec![batch.clone()], Vec::new());
+    while let Some(id) = open.pop() {
+        let Ok((state, _)) = store.load(&id) else { continue };
+        if state.is_batch() || state.flow().is_some() {
+            open.extend(state.lifecycle.children.unsettled.iter().cloned());
+        } else if id != *task && Pool::of(&state) == Some(Pool::ChildrenOf(batch.clone())) {
+            pool.push(state);
+        }
+    }
+    let age = |state: &State| (state.task.created, state.task.id.clone());
+    let own_age = store.load(task).ok().map(|(state, _)| age(&state));
+    let is_ahead = |other: &&State| {
+        let is_usable = || matches!(store.storage_block(&other.task.id), Ok(None));
+        store.is_locked(&other.task.id).unwrap_or(false)
+            || Some(age(other)) < own_age && need(other, false, now) == Need::Now && is_usable()
+    };
+    pool.iter().filter(is_ahead).count()
 }
 
 /// Shorter than `LINGER`, so that an agent that the scheduler has started for such a child finds it.

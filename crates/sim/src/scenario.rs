@@ -21,6 +21,8 @@ pub struct Scenario {
     pub settings: Settings,
     /// With one, the task is a workflow, and the settings are those of its steps.
     pub plan: Option<Plan>,
+    /// Whether the task is a batch with these budgets, to which people add tasks with the other settings.
+    pub is_batch: bool,
     pub rates: FaultRates,
     /// How many times people and programs do something while faults are injected.
     pub user_actions: u64,
@@ -64,10 +66,12 @@ impl Scenario {
         let mut settings = settings(chance);
         settings.context_window = context.filter(|_| chance.one_in(2)).map(|bytes| bytes as u64 / 3);
         let plan = chance.one_in(8).then(|| Plan::draw(chance));
-        settings.listener &= plan.is_none();
+        let is_batch = plan.is_none() && chance.one_in(8);
+        settings.listener &= plan.is_none() && !is_batch;
         settings.max_children = chance.pick(&[1, 2, 8]);
         Self {
             plan,
+            is_batch,
             task: TaskId::from_seed("task"),
             settings,
             rates,

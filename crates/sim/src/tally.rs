@@ -64,6 +64,8 @@ const REQUIRED: &[&str] = &[
     "task: restarted",
     "task: stuck in a loop",
     "task: waited with no agent",
+    "batch: done",
+    "batch: failed",
     "workflow: answered",
     "workflow: item",
     "workflow: round",

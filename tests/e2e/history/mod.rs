@@ -2,6 +2,7 @@
 
 mod edits;
 mod merging;
+mod reaching;
 mod reading;
 mod sandboxed;
 mod travel;

@@ -172,3 +172,22 @@ fn a_long_retry_frees_its_slot_and_comes_due() {
 
     assert_eq!((waiting.state().as_str(), client.model.request_count()), ("retrying", 3));
 }
+
+#[test]
+fn a_batch_keeps_its_limit_and_its_budget() {
+    let fleet = Fleet::start();
+    let (client, _worker) = (&fleet.client, fleet.worker("ann", &[]));
+    let batch =
+        client.task(client.cli(&["batch", "tonight", "--max-children", "1", "--step-budget", "1"]).ok());
+    let alone = "mkdir busy && sleep 0.5 && rmdir busy";
+    for _ in 0..2 {
+        client.spawn_with(alone, &["--in", "tonight", "--agent", "shell"]);
+        client.spawn_with("ask", &["--in", "tonight"]);
+    }
+    batch.verb("wait").exits(3);
+    assert_eq!(client.model.request_count(), 1);
+    batch.verb("resume").args(&["--step-budget", "2"]).ok();
+    batch.wait();
+    batch.verb("rm").ok();
+    assert_eq!(client.cli(&["list"]).json(), json!([]));
+}

@@ -65,8 +65,14 @@ fn a_parent_shows_two_childrens_calls_of_one_id_under_different_ids() {
         let (child, pending) = (TaskId::from_seed(name), Some(Box::new(pending.clone())));
         let child_state = ChildState::Blocked { on: BlockKind::Approval, reason: String::new(), pending };
         let condition = Condition { child_state, ..Condition::default() };
-        let update =
-            ChildUpdate { child: child.clone(), as_of: 1, condition, spent: Spent::default(), outcome: None, name: None };
+        let update = ChildUpdate {
+            child: child.clone(),
+            as_of: 1,
+            condition,
+            spent: Spent::default(),
+            outcome: None,
+            name: None,
+        };
         parent.control(Control::FromChild(update.into()));
         let Step::Record(block) = children::await_children(&parent.state, vec![child]) else {
             panic!("the parent blocks with its child")

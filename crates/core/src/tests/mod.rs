@@ -3,6 +3,7 @@
 mod apply;
 mod approval;
 mod background;
+mod batch;
 mod control;
 mod files;
 mod next;

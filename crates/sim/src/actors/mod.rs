@@ -48,6 +48,9 @@ pub fn run_with_faults(driver: &Process) -> Result<()> {
         // Listed only now, since a power cut can undo a child that its parent was still making.
         let tasks = driver.store().ids()?;
         let mut machine = driver.here()?;
+        if scenario.is_batch && machine.chance.one_in(tasks.len() as u64) {
+            machine.start(Role::Verb, senders::add_to_batch);
+        }
         let weighted = || USER_ACTIONS.iter().flat_map(|action| std::iter::repeat_n(action, action.0));
         let action = weighted().nth(machine.chance.index(weighted().count()));
         if let Some(((_, role, action), task)) = action.zip(machine.chance.any(&tasks)) {

@@ -2,14 +2,14 @@
 
 use std::{path::Path, sync::Arc};
 
-use basis_tasks_core::{Agent, Created, Event, Level, Mail, MessageId, Record, TaskId, UserMessage};
+use basis_tasks_core::{Agent, Budgets, Created, Event, Level, Mail, MessageId, Record, TaskId, UserMessage};
 use basis_tasks_runtime::engine::Clock;
 use basis_tasks_store::{Disk, DiskFile, Env, Error, Open, Result, Store};
 use serde_json::json;
 
 use crate::{
     ledger::{Message, Token},
-    machine::Machine,
+    machine::{Machine, Role},
     process::Process,
     scenario::Plan,
 };
@@ -39,10 +39,17 @@ pub fn spawn(verb: &Process, task: &TaskId, prompt: Token) -> Result<()> {
     if defined.is_some() {
         (settings.agent, settings.validate) = (Agent::Workflow, Level::Basic);
     }
-    let created =
-        Event::Created(Box::new(Created::new(task.clone(), &text, settings, scenario.model_context())));
-    let message =
-        (!scenario.settings.listener).then(|| Arc::new(UserMessage::new(MessageId::prompt(), text)));
+    let mut created = Created::new(task.clone(), &text, settings, scenario.model_context());
+    if scenario.is_batch && *task == scenario.task {
+        created.settings.agent = Agent::Batch;
+    } else if scenario.is_batch {
+        let Ok(lineage) = verb.store().load(&scenario.task)?.0.lineage_of_child() else { return Ok(()) };
+        (created.parent, created.lineage) = (Some(scenario.task.clone()), lineage);
+        created.settings.budgets = Budgets::default();
+    }
+    let has_prompt = !scenario.settings.listener && created.settings.agent != Agent::Batch;
+    let created = Event::Created(Box::new(created));
+    let message = has_prompt.then(|| Arc::new(UserMessage::new(MessageId::prompt(), text)));
     let events = [created]
         .into_iter()
         .chain(defined.map(Box::new).map(Event::Defined))
@@ -55,9 +62,18 @@ pub fn spawn(verb: &Process, task: &TaskId, prompt: Token) -> Result<()> {
     }
     let mut machine = verb.act(format_args!("spawned"))?;
     machine.ledger.spawned.insert(task.clone(), verb.store().paths(task).outbox);
-    if !scenario.settings.listener {
+    if has_prompt {
         machine.ledger.accept(prompt);
     }
+    Ok(())
+}
+
+/// The batch is not told, as if the verb died right after it made the child.
+pub fn add_to_batch(verb: &Process) -> Result<()> {
+    let child = TaskId::from_seed(verb.here()?.ledger.token().to_string());
+    let prompt = compose(&mut *verb.here()?, &child, None);
+    spawn(verb, &child, prompt)?;
+    verb.here()?.notify(&Role::Supervisor);
     Ok(())
 }
 

@@ -11,6 +11,7 @@ macro_rules! require {
     }};
 }
 
+mod batch;
 mod calls;
 mod control;
 mod coverage;
@@ -56,7 +57,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("snapshots", loading_equals_replaying),
 ];
 
-/// A workflow has no conversation. Its steps are tasks, and go through all of [`CHECKS`].
+/// A workflow or a batch has no conversation. Its children go through all of [`CHECKS`].
 const CHECKS_OF_WORKFLOWS: &[(&str, Check)] = &[
     ("control", control::each_is_taken_once),
     ("control", control::nothing_begins_while_halted),
@@ -81,7 +82,7 @@ pub fn judge(driver: &Process) -> Result<()> {
         let verdict = Case::new(&task, &records, &state, ledger, files.files_in(&paths.outbox).collect());
         let verdict = verdict.and_then(|case| {
             coverage::count(&case, tally);
-            (if state.flow().is_some() { CHECKS_OF_WORKFLOWS } else { CHECKS })
+            (if state.flow().is_some() || state.is_batch() { CHECKS_OF_WORKFLOWS } else { CHECKS })
                 .iter()
                 .try_for_each(|(name, check)| check(&case).map_err(|cause| format!("{name}: {cause}")))
         });
@@ -92,6 +93,13 @@ pub fn judge(driver: &Process) -> Result<()> {
     let scenario = machine.scenario.clone();
     if let Some(plan) = &scenario.plan {
         let verdict = workflow::judge(plan, &scenario.task, &logs, &mut machine.tally);
+        machine.check(verdict);
+    }
+    drop(machine);
+    if scenario.is_batch {
+        let (state, _) = store.load(&scenario.task)?;
+        let mut machine = driver.here()?;
+        let verdict = batch::judge(&state, &logs, &mut machine.tally);
         machine.check(verdict);
     }
     Ok(())

@@ -180,7 +180,7 @@ fn gives(event: &Event, told: &Outcome) -> bool {
 }
 
 /// All steps together overshoot the highest budget by no more than a reply each.
-fn keeps_step_budget(root: &TaskId, logs: &BTreeMap<TaskId, Vec<Record>>) -> Verdict {
+pub fn keeps_step_budget(root: &TaskId, logs: &BTreeMap<TaskId, Vec<Record>>) -> Verdict {
     let budget = |record: &Record| match &record.event {
         Event::Created(created) => created.settings.budgets.steps,
         Event::Resumed(resume) => resume.settings.as_ref()?.budgets.steps,

@@ -84,7 +84,9 @@ pub fn join(context: &mut Context, matches: &ArgMatches) -> anyhow::Result<()> {
     };
     if AT_HOME.contains(&verb) {
         for task in args.get_many::<String>("task").into_iter().flatten() {
-            fleet.require_files_here(&fleet.tasks().find(task)?)?;
+            for part in fleet.tasks().with_worktrees(&fleet.tasks().find(task)?)? {
+                fleet.require_files_here(&part)?;
+            }
         }
     } else if !ANYWHERE.split(' ').any(|known| known == verb) {
         return refuse(format!("`{verb}` does not work in a fleet. {TO_WORK_ALONE}"));

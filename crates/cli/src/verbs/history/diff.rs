@@ -1,13 +1,14 @@
 use std::io::{self, IsTerminal};
 
-use basis_tasks_runtime::{FileChange, Seq};
+use basis_tasks_runtime::{Diff, ErrorKind, FileChange, Seq, TaskId, TaskState};
 use clap::ColorChoice;
+use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
 use super::{checkpoint_id, warn_of_left_out};
 use crate::{
     context::Context,
-    exit::Exit,
+    exit::{Exit, report},
     render::{Screen, Tone, counted, exactly, output},
 };
 
@@ -43,12 +44,52 @@ pub struct Args {
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
         let task = context.tasks.find(&self.task)?;
-        let diff = context.tasks.diff(&task, self.from, self.to)?;
+        let is_whole = self.from.is_none() && self.to.is_none();
+        let parts = if is_whole { context.tasks.with_worktrees(&task)? } else { vec![task.clone()] };
+        if parts != [task.clone()] {
+            return self.show_each(context, &parts);
+        }
+        self.show(context, &task, &context.tasks.diff(&task, self.from, self.to)?)?;
+        Ok(Exit::Done)
+    }
+
+    /// The tasks of a batch or a workflow. The JSON has them together, as for one task, and each under `tasks`.
+    fn show_each(&self, context: &Context, tasks: &[TaskId]) -> anyhow::Result<Exit> {
+        let (mut exit, mut files, mut patch, mut each) = (Exit::Done, Vec::new(), String::new(), Vec::new());
+        for task in tasks {
+            let status = context.tasks.status(task).ok();
+            let name = status.as_ref().and_then(|it| it.name.clone());
+            if !context.json {
+                let state = status.map_or(TaskState::Damaged, |it| it.state);
+                output::note(format!("== {} ({state})", name.as_deref().unwrap_or(task.as_str())));
+            }
+            match context.tasks.diff(task, None, None) {
+                Ok(diff) if context.json => {
+                    let text = String::from_utf8_lossy(&diff.patch);
+                    each.push(json!({"task": task, "name": name, "files": diff.files, "patch": text}));
+                    patch += &text;
+                    files.extend(diff.files);
+                }
+                Ok(diff) => self.show(context, task, &diff)?,
+                // As one that has not started.
+                Err(error) if error.kind() == ErrorKind::Refused => {
+                    output::warning(format!("task {task}: {error}"))
+                }
+                Err(error) => exit = exit.max(report(&error.into())),
+            }
+        }
+        if context.json {
+            output::json(&json!({"files": files, "patch": patch, "tasks": each}))?;
+        }
+        Ok(exit)
+    }
+
+    fn show(&self, context: &Context, task: &TaskId, diff: &Diff) -> anyhow::Result<()> {
         let mut screen = Screen::stdout();
         screen.has_colour =
             self.color == ColorChoice::Always || screen.has_colour && self.color == ColorChoice::Auto;
         if context.json {
-            output::json(&diff)?;
+            output::json(diff)?;
         } else if diff.files.is_empty() {
             output::note("No file differs.");
         } else if self.name_status {
@@ -62,9 +103,9 @@ impl Args {
             output::write(&diff.patch)?;
         }
         if self.to.is_none() {
-            warn_of_left_out(context, &task, "this is not shown");
+            warn_of_left_out(context, task, "this is not shown");
         }
-        Ok(Exit::Done)
+        Ok(())
     }
 }
 

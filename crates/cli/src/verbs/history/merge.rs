@@ -1,4 +1,4 @@
-use std::{path::PathBuf, sync::atomic::Ordering};
+use std::{cell::RefCell, path::PathBuf, sync::atomic::Ordering};
 
 use basis_tasks_runtime::{Error, MergeOptions, MergeProgress, Merged, TaskId};
 use serde::Serialize;
@@ -14,6 +14,7 @@ use crate::{
 const EXAMPLES: &str = "\
 Each merged result must pass your git hooks and the task's checks first, apart from your checkout.
 A task that conflicts or fails changes nothing, and the others land. It exits 2 if any was left.
+A batch or a workflow stands for its tasks that are done, oldest first.
 
 Examples:
   basis-tasks merge api ui --check \"make test\"
@@ -69,7 +70,7 @@ struct Row<'a> {
 
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
-        let tasks = context.find_all(&self.tasks)?;
+        let named = context.find_all(&self.tasks)?;
         let options = self.options();
         // The first Ctrl+C ends the running check and tidies up, and the second exits at once.
         flag::register_conditional_shutdown(SIGINT, Exit::Interrupted.code().into(), options.stop.clone())?;
@@ -78,16 +79,27 @@ impl Args {
         let label = |task: &TaskId| {
             context.tasks.status(task).ok().and_then(|it| it.name.clone()).unwrap_or_else(|| task.to_string())
         };
-        let is_one = self.tasks.len() == 1;
-        let mut outcomes = context.tasks.merge_all(&tasks, &options, |task, progress| match progress {
-            MergeProgress::Step(text) => output::note(format!("{}: {}", label(task), one_line(text, 200))),
-            MergeProgress::Warning(text) => output::warning(format!("task {}: {text}", label(task))),
-            MergeProgress::Ended(Ok(merged)) if !is_one => output::note(self.sentence(&label(task), merged)),
-            MergeProgress::Ended(Err(error)) if !is_one => {
-                output::labelled(Tone::Bad, "left:", format!("task {}: {error}", label(task)));
+        let is_one = self.tasks.len() == 1 && context.tasks.with_worktrees(&named[0])? == named;
+        let reached = RefCell::new(Vec::new());
+        let mut outcomes = context.tasks.merge_all(&named, &options, |task, progress| {
+            if matches!(progress, MergeProgress::Ended(_)) {
+                reached.borrow_mut().push(task.clone());
             }
-            _ => {}
+            match progress {
+                MergeProgress::Step(text) => {
+                    output::note(format!("{}: {}", label(task), one_line(text, 200)))
+                }
+                MergeProgress::Warning(text) => output::warning(format!("task {}: {text}", label(task))),
+                MergeProgress::Ended(Ok(merged)) if !is_one => {
+                    output::note(self.sentence(&label(task), merged))
+                }
+                MergeProgress::Ended(Err(error)) if !is_one => {
+                    output::labelled(Tone::Bad, "left:", format!("task {}: {error}", label(task)));
+                }
+                _ => {}
+            }
         })?;
+        let tasks = reached.into_inner();
         let exit = match outcomes.iter().all(Result::is_ok) {
             true => Exit::Done,
             false if options.stop.load(Ordering::Relaxed) => Exit::Interrupted,
@@ -99,7 +111,8 @@ impl Args {
         let rows: Vec<_> =
             tasks.iter().zip(&outcomes).map(|(task, outcome)| self.row(task, outcome)).collect();
         match &rows[..] {
-            _ if context.json => context.print_each(&self.tasks, &rows)?,
+            [row] if context.json && is_one => output::json(row)?,
+            _ if context.json => output::json(&rows)?,
             [Row { task, merged: Some(merged), .. }] if is_one => {
                 if !merged.files.is_empty() {
                     output::line(listing(&merged.files))?;

@@ -5,6 +5,7 @@
 
 mod files;
 mod merge;
+mod reach;
 mod read;
 mod travel;
 

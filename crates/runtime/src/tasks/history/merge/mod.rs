@@ -99,20 +99,42 @@ impl Tasks {
     ///
     /// Each merged result must first pass the person's git hooks and the task's checks, apart from the
     /// checkout. A task that does not land changes nothing, and holds up no other.
+    ///
+    /// A batch or a workflow stands for the tasks of [`with_worktrees`](Self::with_worktrees), each with an
+    /// outcome of its own, which `progress` names. Of those, one that is not done is left.
     pub fn merge_all(
         &self,
         tasks: &[TaskId],
         options: &MergeOptions,
         progress: impl Fn(&TaskId, MergeProgress<'_>),
     ) -> Result<Vec<Result<Merged>>> {
-        options.validate(tasks.len())?;
+        let mut reached = Vec::new();
+        for task in tasks {
+            // What keeps a task from being read is its outcome, below.
+            for part in self.with_worktrees(task).unwrap_or_else(|_| vec![task.clone()]) {
+                if !reached.contains(&part) {
+                    reached.push(part);
+                }
+            }
+        }
+        options.validate(reached.len())?;
         let mut queue = Queue::new(self, options, &progress);
         let land = |task| {
-            let outcome = queue.land(task);
+            let is_wanted = if tasks.contains(task) { Ok(()) } else { self.require_done(task) };
+            let outcome = is_wanted.and_then(|()| queue.land(task));
             progress(task, MergeProgress::Ended(&outcome));
             outcome
         };
-        Ok(tasks.iter().map(land).collect())
+        Ok(reached.iter().map(land).collect())
+    }
+
+    /// Unfinished work lands only if a person names its task.
+    fn require_done(&self, task: &TaskId) -> Result<()> {
+        match self.status(task)?.state {
+            TaskState::Done => Ok(()),
+            state => Err(Error::refused(format!("it is {state}, not done"))
+                .with_hint(format!("`basis-tasks merge {task}` takes its work as it is"))),
+        }
     }
 }
 
