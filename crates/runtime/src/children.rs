@@ -116,10 +116,13 @@ pub(crate) fn descendants(store: &dyn Store, state: &State) -> Vec<TaskId> {
     state.lifecycle.children.by_id.keys().filter_map(line).flatten().collect()
 }
 
-/// How many tasks have one of the batch's slots, or want one and are older than `task`.
+/// Whether the slots of the task's batch are taken, or wanted by older tasks.
 ///
-/// Workers that ask at once agree on who is next, with no lock between them.
-pub(crate) fn ahead_in_batch(store: &dyn Store, batch: &TaskId, task: &TaskId, now: Timestamp) -> usize {
+/// For a fleet, which has no one scheduler to count slots. Workers that ask at once agree on who is next.
+pub fn must_queue_in_batch(store: &dyn Store, task: &TaskId, now: Timestamp) -> bool {
+    let Ok((own, _)) = store.load(task) else { return false };
+    let Some(batch) = &own.task.lineage.batch else { return false };
+    let Ok(limit) = store.load(batch).map(|(batch, _)| batch.settings.max_children) else { return false };
     let (mut open, mut pool) = (vec![batch.clone()], Vec::new());
     while let Some(id) = open.pop() {
         let Ok((state, _)) = store.load(&id) else { continue };
@@ -130,13 +133,12 @@ pub(crate) fn ahead_in_batch(store: &dyn Store, batch: &TaskId, task: &TaskId, n
         }
     }
     let age = |state: &State| (state.task.created, state.task.id.clone());
-    let own_age = store.load(task).ok().map(|(state, _)| age(&state));
     let is_ahead = |other: &&State| {
         let is_usable = || matches!(store.storage_block(&other.task.id), Ok(None));
         store.is_locked(&other.task.id).unwrap_or(false)
-            || Some(age(other)) < own_age && need(other, false, now) == Need::Now && is_usable()
+            || age(other) < age(&own) && need(other, false, now) == Need::Now && is_usable()
     };
-    pool.iter().filter(is_ahead).count()
+    pool.iter().filter(is_ahead).count() >= limit as usize
 }
 
 /// Shorter than `LINGER`, so that an agent that the scheduler has started for such a child finds it.

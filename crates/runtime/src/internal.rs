@@ -8,7 +8,7 @@ use basis_tasks_tools::{KeeperSetup, Keepers, Mask};
 
 use crate::{Result, agent, diagnostics, launch, options::Connections, process, variables, workflow};
 pub use crate::{
-    children::unsent_update,
+    children::{must_queue_in_batch, unsent_update},
     delivery::prepare_for,
     layout::local_files,
     submit::{Granted, Submitter},

@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, ops::ControlFlow};
 
 use basis_tasks_core::{
     Block, BlockKind, Control, Event, Mail, Seq, Settings, TaskId,
-    schedule::{Action, AgentExit, Demand, LINGER, MAX_FAILURES, Need, Observation, Pool, Scheduler, awaits},
+    schedule::{Action, AgentExit, Demand, MAX_FAILURES, Need, Observation, Pool, Scheduler, awaits},
 };
 use basis_tasks_store::{Error, Position, Result, Store};
 
 use crate::{
-    children::{ahead_in_batch, unsent_update},
+    children::unsent_update,
     engine::{Clock, take_mail},
 };
 

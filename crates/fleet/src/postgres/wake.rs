@@ -40,6 +40,13 @@ impl PgStore {
             Need::Idle => return Ok(None),
             Need::At(time) => time.since(SystemClock.now()).min(longest),
             Need::OnInput => longest,
+            Need::Now
+                if !demand.is_urgent
+                    && matches!(demand.pool, Some(Pool::ChildrenOf(_)))
+                    && basis_tasks_runtime::internal::must_queue_in_batch(self, id, SystemClock.now()) =>
+            {
+                RECHECK
+            }
             Need::Now => {
                 let takes_a_slot = demand.pool == Some(Pool::TopLevel) && !demand.is_urgent;
                 let Placement { queue, home, .. } = self.assignment(id)?.placement;
