@@ -26,6 +26,19 @@ impl State {
         self.lifecycle.resumes_at.filter(|_| self.lifecycle.paused && !self.lifecycle.cancelled)
     }
 
+    /// What `resume` asks for with this time. A task with nothing to do has nothing to put off.
+    pub fn resume_for(&self, time: Option<Timestamp>) -> Resume {
+        let has_more = self.has_work()
+            || self.is_halted()
+            || self.is_worth_resuming()
+            || self.settings.listener
+            || !self.lifecycle.children.unsettled.is_empty();
+        match self.lifecycle.queue.held_prompt() {
+            Some(_) => Resume { start_at: time, ..Resume::default() },
+            None => Resume { at: time.filter(|_| has_more), ..Resume::default() },
+        }
+    }
+
     /// Paused until a person says otherwise.
     pub fn is_paused_indefinitely(&self) -> bool {
         self.lifecycle.paused && self.resumes_at().is_none()

@@ -1,7 +1,10 @@
 //! Instants and durations as plain values. The core never reads a clock.
 
+mod at;
+
 use std::{fmt, ops::Add, str::FromStr, time::Duration};
 
+pub use at::{At, BadTime};
 use serde::{Deserialize, Serialize};
 
 /// An instant, to the millisecond. Stored as RFC 3339 text.

@@ -70,12 +70,15 @@ impl Submitter<'_> {
     ) -> Result<Option<Granted>> {
         let task = &state.task.id;
         let is_marked = self.store.storage_block(task)?.is_some();
+        let is_timed = resume.at.or(resume.start_at).is_some();
         let is_needed = is_marked
+            || is_timed
             || state.is_halted()
             || resume.explicit && state.is_worth_resuming()
             || change.is_some()
             || resume.env_refreshed;
-        let control = match change {
+        // An older release would ignore the time in a `Resume`, and cannot read an `Amend`.
+        let control = match change.or(is_timed.then(SettingsChange::default)) {
             Some(change) => Control::Amend { resume, change },
             None => Control::Resume(resume),
         };

@@ -76,7 +76,7 @@ fn project(state: &State, record: &Record) -> Option<EventKind> {
         Event::Lost { note: None } => note(format!("Record {} was lost to damage in the log.", record.seq)),
         Event::Lost { note: Some(_) } => note("The log was repaired, and the model is told of the loss."),
 
-        Event::Received(message) if state.has_work() || state.is_halted() => {
+        Event::Received(message) if state.has_work() || state.is_halted() || !message.hold.is_over() => {
             EventKind::Queued { message: message.id.clone(), text: message.text.clone() }
         }
         Event::Rejected { id, reason } => ended(id, Outcome::Rejected(reason.as_str().into())),
@@ -134,6 +134,11 @@ fn project(state: &State, record: &Record) -> Option<EventKind> {
         Event::Remedied { remedy, .. } => EventKind::Remedied { remedy: *remedy },
 
         Event::Paused { now } => EventKind::Paused { now: *now },
+        Event::Resumed(resume)
+            if let Some(time) = resume.at.or(resume.start_at).filter(|it| *it > record.time) =>
+        {
+            note(format!("The task waits until {time}."))
+        }
         Event::Resumed(_) if !after(state, record).is_halted() => EventKind::Resumed,
         Event::Resumed(resume) if resume.settings.is_some() => note("The settings were changed."),
         Event::Resumed(_) if state.lifecycle.paused => {
