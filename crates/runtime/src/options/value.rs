@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use basis_tasks_core::{Level, Network, OnCrash, Remedy, SandboxMode, Span};
+use basis_tasks_core::{At, Level, Network, OnCrash, Remedy, SandboxMode, Span};
 use serde_json::Value as Json;
 
 use super::keys::{normal, one_of};
@@ -78,12 +78,24 @@ impl Scalar for PathBuf {
 
 impl Scalar for u64 {
     fn read(text: &str) -> Result<Self, String> {
-        text.trim().parse().map_err(|_| format!("{text:?} is not a count; write a whole number such as 20"))
+        count(text.trim())
+            .ok_or_else(|| format!("{text:?} is not a count; write a whole number such as 20, 150k or 2M"))
     }
 
     fn written(&self) -> Json {
         (*self).into()
     }
+}
+
+/// Digits, or thousands or millions as they are printed: `12.3k`, `2M`.
+fn count(text: &str) -> Option<u64> {
+    let scaled = |suffix, zeros| Some((text.strip_suffix::<[char; 2]>(suffix)?, zeros));
+    let Some((number, zeros)) = scaled(['k', 'K'], 3).or(scaled(['M', 'm'], 6)) else {
+        return text.parse().ok();
+    };
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    (!whole.is_empty() && fraction.len() <= zeros)
+        .then(|| format!("{whole}{fraction:0<zeros$}").parse().ok())?
 }
 
 impl Scalar for u32 {
@@ -117,6 +129,16 @@ impl Scalar for Span {
 
     fn written(&self) -> Json {
         format!("{}ms", self.millis()).into()
+    }
+}
+
+impl Scalar for At {
+    fn read(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|error: basis_tasks_core::BadTime| error.to_string())
+    }
+
+    fn written(&self) -> Json {
+        self.to_string().into()
     }
 }
 
@@ -158,3 +180,20 @@ words!(
     OnCrash, "an action",
     "auto" => OnCrash::Auto, "ask_user" => OnCrash::AskUser, "restart" => OnCrash::Restart
 );
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_are_read_as_they_are_printed() {
+        let good =
+            [("950", 950), ("150k", 150_000), ("12.3K", 12_300), (" 2M ", 2_000_000), ("4.1M", 4_100_000)];
+        for (text, count) in good {
+            assert_eq!(u64::read(text), Ok(count));
+        }
+        for text in ["", "k", ".k", "1.5", "1.0005k", "-2M", "2kk", "1.2.3M", "2G", "99999999999999M"] {
+            assert!(u64::read(text).is_err(), "{text}");
+        }
+    }
+}
