@@ -102,9 +102,11 @@ impl Ledger {
         };
         let queue = &state.lifecycle.queue;
         let was_passed = |message: &&Arc<UserMessage>| {
+            // A message for later lets others go ahead of it.
+            let is_in_line = message.hold.is_over() || message.id.is_prompt();
             next != Some(&message.id)
                 && !evidence.handled.contains(&message.id)
-                && (next.is_some() || self.was_replied_to(message, evidence))
+                && (next.is_some() && is_in_line || self.was_replied_to(message, evidence))
         };
         let mut before_next = queue.iter().take_while(|message| next != Some(&message.id));
         if let Some(message) = before_next.find(was_passed).filter(|_| next.is_some() || evidence.is_last) {

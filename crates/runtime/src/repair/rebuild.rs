@@ -189,6 +189,7 @@ impl Builder {
             .lifecycle
             .queue
             .front()
+            .filter(|message| message.hold.until <= Some(now))
             .filter(|message| open_gap.next_in_queue.as_ref() == Some(&message.id));
         if let (Some(message), None) = (next, &state.conversation.turn) {
             self.add(now, Event::TurnStarted { message: message.id.clone() })?;
