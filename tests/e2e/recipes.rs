@@ -71,3 +71,20 @@ fn files_that_a_cron_job_drops_are_triaged() {
     read.ok().assert_has("echo: disk is full").assert_has("echo: certificate expires");
     assert_eq!((machine.model.request_count(), machine.has("reports/disk.log")), (2, false));
 }
+
+#[test]
+fn a_nightly_job_that_cron_runs_twice_is_one_task() {
+    let machine = Machine::new();
+    let [cron] = blocks(&machine, "Run a job every night");
+    let on = |day: &str| {
+        machine.write(machine.home.join("date"), format!("#!/bin/sh\necho {day}\n"));
+        machine.command("chmod").arg("+x").arg(machine.home.join("date")).ok();
+        cron.clone().ok()
+    };
+
+    let (first, again, next) = (on("2026-12-27"), on("2026-12-27"), on("2026-12-28"));
+
+    assert!(first == again && first != next);
+    machine.cli(&["wait", &first, &next]).ok();
+    assert_eq!(machine.model.request_count(), 2);
+}
