@@ -29,6 +29,7 @@ mod pausing;
 mod providers;
 mod recipes;
 mod recovery;
+mod report;
 mod rules;
 mod sandbox;
 mod settings;

@@ -53,13 +53,21 @@ fn describe(error: &anyhow::Error) -> String {
     )
 }
 
+/// Exits after bad usage, or after `--help`. The first paragraph of clap's text is the cause.
+pub fn for_usage(error: &clap::Error) -> ! {
+    let text = error.render().to_string();
+    let (cause, hint) = text.split_once("\n\n").unwrap_or((&text, ""));
+    let cause = cause.trim_start_matches("error: ").lines().map(str::trim).collect::<Vec<_>>().join(" ");
+    if error.use_stderr() && output::json_error(&cause, Some(hint.trim()).filter(|hint| !hint.is_empty())) {
+        std::process::exit(error.exit_code());
+    }
+    error.exit()
+}
+
 /// Tells the user of an error, and gives its exit code.
 pub fn report(error: &anyhow::Error) -> Exit {
     let known = error.downcast_ref::<Error>();
-    output::labelled(Tone::Bad, "error:", describe(error));
-    if let Some(hint) = known.and_then(Error::hint) {
-        output::labelled(Tone::Busy, "hint:", hint);
-    }
+    output::error(Tone::Bad, "error:", &describe(error), known.and_then(Error::hint));
     let is_refused = known.is_some_and(|error| error.kind() == ErrorKind::Refused)
         || crate::verbs::fleet::is_refusal(error);
     if is_refused || error.is::<Refused>() || error.is::<BadSetting>() { Exit::Refused } else { Exit::Broken }

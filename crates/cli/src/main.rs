@@ -3,6 +3,7 @@
 mod context;
 mod exit;
 mod input;
+mod marks;
 mod render;
 mod verbs;
 mod view;
@@ -23,6 +24,7 @@ Examples:
   basis-tasks spawn --name tests \"Fix the failing tests\"
   basis-tasks attach tests
   basis-tasks send tests \"Also update the changelog\" --wait
+  basis-tasks report
 
 TASK is an id, the start of one, or a name. `basis-tasks help VERB` has more examples.
 
@@ -57,16 +59,19 @@ fn main() -> ExitCode {
 fn parse() -> ArgMatches {
     let read = |args: &[std::ffi::OsString]| fleet::with_flags(Cli::command()).try_get_matches_from(args);
     let mut args: Vec<_> = std::env::args_os().collect();
+    // Bad usage leaves no parsed flag to ask.
+    render::output::set_json_errors(args.iter().take_while(|arg| *arg != "--").any(|arg| arg == "--json"));
     read(&args).unwrap_or_else(|error| {
-        let Some(at) = input::dashed_text(&args) else { error.exit() };
+        let Some(at) = input::dashed_text(&args) else { exit::for_usage(&error) };
         let text = args.remove(at);
         args.extend(["--".into(), text]);
-        read(&args).unwrap_or_else(|_| error.exit())
+        read(&args).unwrap_or_else(|_| exit::for_usage(&error))
     })
 }
 
 fn run(matches: &ArgMatches) -> anyhow::Result<Exit> {
     let cli = Cli::from_arg_matches(matches)?;
+    render::output::set_json_errors(cli.json);
     let mut context = Context::open(cli.data_dir.as_deref(), cli.json)?;
     fleet::join(&mut context, matches)?;
     cli.verb.run(&context)

@@ -83,14 +83,15 @@ impl Reply {
 
 pub fn tell_failure(task: &TaskId, message: &MessageId, cause: &str) {
     let what = if message.is_prompt() { "the prompt".to_owned() } else { format!("message {message}") };
-    output::labelled(Tone::Bad, "failed:", format!("{what} of task {task}: {}", cause.trim_end()));
+    output::error(Tone::Bad, "failed:", &format!("{what} of task {task}: {}", cause.trim_end()), None);
 }
 
 pub fn tell_timeout(context: &Context, task: &TaskId) -> Exit {
-    output::note(format!(
-        "The timeout passed, and task {task} goes on. To wait again: {}",
-        context.command("wait", task)
-    ));
+    let cause = format!("The timeout passed, and task {task} goes on.");
+    let hint = format!("To wait again: {}", context.command("wait", task));
+    if !output::json_error(&cause, Some(&hint)) {
+        output::note(format!("{cause} {hint}"));
+    }
     Exit::TimedOut
 }
 
@@ -150,27 +151,23 @@ fn line(status: &Status) -> String {
 /// Says on standard error why a task is not done, and gives the exit code for its state.
 pub fn explain(context: &Context, status: &Status) -> Exit {
     let (id, reason) = (&status.id, status.reason.as_deref().unwrap_or_default().trim_end());
-    let exit = match status.state {
+    let (exit, label, cause) = match status.state {
         TaskState::Paused => {
-            output::labelled(Tone::Warning, "stopped:", format!("task {id} is {}", activity(status, now())));
-            Exit::NeedsPerson
+            (Exit::NeedsPerson, "stopped:", format!("task {id} is {}", activity(status, now())))
         }
         TaskState::Blocked => {
             let verb = if status.blocked_on == Some(BlockKind::Question) { " asks" } else { "" };
-            output::labelled(Tone::Warning, "blocked:", format!("task {id}{verb}: {reason}"));
-            Exit::NeedsPerson
+            (Exit::NeedsPerson, "blocked:", format!("task {id}{verb}: {reason}"))
         }
-        TaskState::Cancelled => {
-            output::labelled(Tone::Bad, "stopped:", format!("task {id} is cancelled"));
-            Exit::Failed
-        }
-        TaskState::Failed => {
-            output::labelled(Tone::Bad, "failed:", format!("task {id}: {reason}"));
-            Exit::Failed
-        }
+        TaskState::Cancelled => (Exit::Failed, "stopped:", format!("task {id} is cancelled")),
+        TaskState::Failed => (Exit::Failed, "failed:", format!("task {id}: {reason}")),
         _ => return Exit::Done,
     };
-    advice(context, status).iter().for_each(output::note);
+    let advice = advice(context, status);
+    if !output::json_error(&cause, Some(&*advice.join("\n")).filter(|hint| !hint.is_empty())) {
+        output::labelled(if exit == Exit::Failed { Tone::Bad } else { Tone::Warning }, label, cause);
+        advice.iter().for_each(output::note);
+    }
     exit
 }
 

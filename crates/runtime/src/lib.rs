@@ -85,6 +85,7 @@ pub use tasks::{
     Advice, Board, Changes, Feed, Filter, InboxItem, Message, MessageState, Places, Replied, Spawn, Spawned,
     Status, Sweep, Swept, TakenUp, Tasks, Waited,
 };
+pub use tasks::{Report, ReportEntry, ReportQuery, ReportSection, ReportTotals, history::Work};
 pub use workflow::Workflow;
 
 /// What a store of your own implements, for [`Builder::store`].

@@ -1,5 +1,6 @@
 //! Text made fit for a terminal: harmless, cut to width, coloured and in columns.
 
+pub mod markdown;
 pub mod output;
 mod task;
 

@@ -4,6 +4,7 @@ use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
     path::Path,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use serde::Serialize;
@@ -50,6 +51,29 @@ pub fn path(path: &Path) -> Result<(), OutputError> {
 /// Tells the user something on standard error, made harmless.
 pub fn note(text: impl Display) {
     to_stderr(&format!("{}\n", harmless(&text.to_string())));
+}
+
+static ERRORS_ARE_JSON: AtomicBool = AtomicBool::new(false);
+
+pub fn set_json_errors(is_json: bool) {
+    ERRORS_ARE_JSON.store(is_json, Ordering::Relaxed);
+}
+
+/// Under `--json`, tells why the verb will not exit with 0, as one line of JSON. Otherwise it returns false.
+pub fn json_error(error: &str, hint: Option<&str>) -> bool {
+    let is_json = ERRORS_ARE_JSON.load(Ordering::Relaxed);
+    if is_json {
+        to_stderr(&format!("{}\n", serde_json::json!({ "error": error, "hint": hint })));
+    }
+    is_json
+}
+
+/// Tells why the verb will not exit with 0, and what to do next.
+pub fn error(tone: Tone, label: &str, text: &str, hint: Option<&str>) {
+    if !json_error(text, hint) {
+        labelled(tone, label, text);
+        hint.into_iter().for_each(|hint| labelled(Tone::Busy, "hint:", hint));
+    }
 }
 
 pub fn warning(text: impl Display) {

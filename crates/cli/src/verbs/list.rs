@@ -1,19 +1,20 @@
 use std::collections::{HashMap, HashSet};
 
-use basis_tasks_runtime::{Filter, Status, TaskState};
+use basis_tasks_runtime::{Filter, Span, Status, TaskState};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::status::warn_if_stranded;
 use crate::{
     context::Context,
     exit::Exit,
+    marks::Marks,
     render::{Screen, Table, Tone, ago, cost, now, one_line, output, progress, short_number, tone_of},
 };
 
 const EXAMPLES: &str = "\
 Examples:
   basis-tasks list --state paused,blocked
-  basis-tasks list --search changelog --limit 5
+  basis-tasks list --search changelog --since 7d
   basis-tasks list --json | jq -r '.[].id'";
 
 /// List tasks, newest first
@@ -26,6 +27,9 @@ pub struct Args {
     /// Only tasks in these states, with commas between
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = state_parser())]
     state: Vec<TaskState>,
+    /// Only tasks that something has happened to within this long
+    #[arg(long, value_name = "DURATION")]
+    since: Option<Span>,
     /// Only the newest N
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
@@ -33,15 +37,20 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
-        let is_filtered = self.search.is_some() || !self.state.is_empty() || self.limit.is_some();
+        let is_filtered =
+            self.search.is_some() || !self.state.is_empty() || self.limit.is_some() || self.since.is_some();
         let mut filter = Filter::default();
         (filter.search, filter.states, filter.limit) = (self.search, self.state, self.limit);
+        filter.since = self.since;
         let tasks = context.tasks.list(&filter)?;
         match &tasks[..] {
             _ if context.json => output::json(&tasks)?,
             [] if is_filtered => output::note("No task matches."),
             [] => output::note("No tasks yet. To start one: basis-tasks spawn \"PROMPT\""),
-            _ => output::line(table(&tasks))?,
+            _ => output::line(marked_table(
+                &tasks,
+                &Marks::of(&context.tasks, tasks.iter().map(|task| &task.report)),
+            ))?,
         }
         warn_if_stranded(context, &tasks);
         Ok(Exit::Done)
@@ -59,8 +68,13 @@ fn state_parser() -> impl TypedValueParser<Value = TaskState> {
 }
 
 pub fn table(tasks: &[Status]) -> String {
+    marked_table(tasks, &Marks::default())
+}
+
+fn marked_table(tasks: &[Status], marks: &Marks) -> String {
     let now = now();
-    let mut table = Table::new(["ID", "NAME", "STATE", "STARTED", "TOKENS", "COST", "PROGRESS", "PROMPT"]);
+    let mut table =
+        Table::new(["ID", "NAME", "STATE", "RESULT", "STARTED", "TOKENS", "COST", "PROGRESS", "PROMPT"]);
     for (branch, task) in as_tree(tasks) {
         let tokens = Some(task.spent.tokens()).filter(|tokens| *tokens > 0).map(short_number);
         let progress = task.progress.as_ref().map(|it| one_line(&progress(it), 44));
@@ -69,6 +83,7 @@ pub fn table(tasks: &[Status]) -> String {
             (Tone::Strong, &format!("{branch}{}", task.id)),
             (Tone::Plain, task.name.as_deref().unwrap_or_default()),
             (tone_of(task.state), task.state.name()),
+            (Tone::Good, marks.get(&task.id)),
             (Tone::Plain, &ago(task.created, now)),
             (Tone::Plain, &tokens.unwrap_or_default()),
             (Tone::Plain, &cost(&task.spent).unwrap_or_default()),

@@ -18,6 +18,7 @@ mod machine;
 mod mcp;
 mod pause;
 mod repair;
+mod report;
 mod resume;
 mod rm;
 mod rules;
@@ -44,6 +45,7 @@ pub enum Verb {
     Develop(develop::Args),
     Batch(batch::Args),
 
+    Report(report::Args),
     Status(status::Args),
     List(list::Args),
     Logs(logs::Args),
@@ -85,6 +87,7 @@ impl Verb {
             Self::Develop(args) => args.run(context),
             Self::Batch(args) => args.run(context),
 
+            Self::Report(args) => args.run(context),
             Self::Status(args) => args.run(context),
             Self::List(args) => args.run(context),
             Self::Logs(args) => args.run(context),

@@ -36,12 +36,9 @@ impl Args {
                 continue;
             };
             let line = problem.line.map(|line| format!(", line {line}")).unwrap_or_default();
-            output::labelled(Tone::Bad, "error:", format!("{}{line}: {}", log.display(), problem.cause));
-            if problem.repairable {
-                let hint =
-                    format!("`{}` keeps a copy and saves what is sound", context.command("repair", id));
-                output::labelled(Tone::Busy, "hint:", hint);
-            }
+            let cause = format!("{}{line}: {}", log.display(), problem.cause);
+            let hint = format!("`{}` keeps a copy and saves what is sound", context.command("repair", id));
+            output::error(Tone::Bad, "error:", &cause, problem.repairable.then_some(&hint));
         }
         if !context.json {
             output::line(format!("Checked {}: {sound} sound.", counted(results.len(), "log")))?;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use basis_tasks_core::{
-    BlockKind, Entry, State, TaskId, TaskReport, TaskState, Timestamp, Trace,
+    BlockKind, Entry, Span, State, TaskId, TaskReport, TaskState, Timestamp, Trace,
     recovery::{self, Recovery},
 };
 use basis_tasks_store::Paths;
@@ -69,6 +69,8 @@ pub struct Filter {
     pub states: Vec<TaskState>,
     /// Only tasks that work in this folder, or in a worktree's copy of it.
     pub folder: Option<PathBuf>,
+    /// Only tasks that something has happened to within this long.
+    pub since: Option<Span>,
     pub limit: Option<usize>,
 }
 
@@ -84,6 +86,7 @@ impl Tasks {
         let supervisor_pid = presence(&self.data_dir).pid();
         let search = filter.search.as_deref().map(str::to_lowercase);
         let (mut found, mut numbered) = (Vec::new(), BTreeSet::new());
+        let since = filter.since.map(start_of_last);
         for id in self.store.ids()? {
             let (status, state) = match self.look(&id, supervisor_pid) {
                 Ok((status, state)) => (status, Some(state)),
@@ -92,6 +95,7 @@ impl Tasks {
             };
             numbered.extend(step_names::plain_name(&status));
             if (filter.states.is_empty() || filter.states.contains(&status.state))
+                && since.is_none_or(|since| status.updated >= since)
                 && filter
                     .folder
                     .as_deref()
@@ -219,6 +223,10 @@ pub(crate) fn with_places(report: &str, paths: &Paths, data_dir: &Path) -> Strin
         fields.extend(more);
     }
     format!("{}\n", serde_json::Value::Object(fields))
+}
+
+pub(super) fn start_of_last(period: Span) -> Timestamp {
+    Timestamp::from_unix_millis(SystemClock.now().unix_millis().saturating_sub_unsigned(period.millis()))
 }
 
 fn belongs_to(state: &State, folder: &Path) -> bool {

@@ -118,7 +118,7 @@ fn shown_path(file: &FileChange) -> String {
     exactly(&file.path).replace('\n', "\\n")
 }
 
-fn stat(screen: Screen, files: &[FileChange]) -> String {
+pub(super) fn stat(screen: Screen, files: &[FileChange]) -> String {
     const LONGEST_BAR: u64 = 40;
     let counts = |file: &FileChange| file.insertions.zip(file.deletions);
     let most = files.iter().filter_map(counts).map(|(added, removed)| added + removed).max().unwrap_or(0);

@@ -1,12 +1,16 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
-use basis_tasks_runtime::{EntryKind, TimelineEntry, Transcript};
+use basis_tasks_runtime::{Diff, EntryKind, TaskReport, TaskState, TimelineEntry, Transcript};
 
 use crate::{
     context::Context,
     exit::Exit,
-    render::{harmless, one_line, output},
+    render::{
+        Screen, cost, harmless,
+        markdown::{fenced, inline},
+        output,
+    },
 };
 
 const EXAMPLES: &str = "\
@@ -52,7 +56,7 @@ impl Args {
         let text = match format {
             Format::Markdown => markdown(&transcript),
             Format::Json => serde_json::to_string_pretty(&transcript)? + "\n",
-            Format::Html => html(&transcript),
+            Format::Html => html(&transcript, changes(context, &transcript.task).as_ref()),
         };
         match &self.output {
             Some(file) => {
@@ -65,22 +69,31 @@ impl Args {
     }
 }
 
+/// What a merge would bring, or once that is nothing, what the task had changed.
+fn changes(context: &Context, task: &TaskReport) -> Option<Diff> {
+    let diff = |to| context.tasks.diff(&task.id, None, to).ok().filter(|diff| !diff.files.is_empty());
+    diff(None).or_else(|| diff(Some(task.checkpoint?)))
+}
+
 /// The summary that heads a page.
 fn facts(transcript: &Transcript) -> Vec<(&'static str, String)> {
     let task = &transcript.task;
     let count =
         |kind| Some(transcript.timeline.iter().filter(|entry| entry.kind == kind).count().to_string());
+    // A listener's budgets count only its last message.
+    let spent = if task.listener { &task.usage } else { &task.spent };
     let facts = [
         ("Task", Some(task.id.to_string())),
         ("Name", task.name.clone()),
         ("State", Some(task.state.to_string())),
+        ("Cost", cost(spent).or_else(|| (spent.unpriced_steps > 0).then(|| "unknown".to_owned()))),
         ("Model", task.model.clone()),
         ("Branch", task.branch.clone()),
         ("Started", Some(task.created.to_string())),
         ("Turns", count(EntryKind::Turn)),
         ("Calls", count(EntryKind::Call)),
         ("Crashes", count(EntryKind::Crash)),
-        ("Tokens", Some(format!("{} in, {} out", task.usage.input_tokens, task.usage.output_tokens))),
+        ("Tokens", Some(format!("{} in, {} out", spent.input_tokens, spent.output_tokens))),
     ];
     facts.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
 }
@@ -111,24 +124,20 @@ fn markdown_entry(entry: &TimelineEntry) -> String {
     if entry.text.is_empty() { heading } else { format!("{heading}\n\n{}", fenced(&entry.text)) }
 }
 
-fn inline(text: &str) -> String {
-    let escape = |c: char| "\\`*_[]<>&#|~$!".contains(c).then_some('\\').into_iter().chain([c]);
-    one_line(text, 200).chars().flat_map(escape).collect()
-}
-
-/// The fence is longer than any run of backticks in the text, so the text cannot close it.
-fn fenced(text: &str) -> String {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}text\n{}\n{fence}", harmless(text).trim_end_matches('\n'))
-}
-
 const STYLE: &str = include_str!("export.css");
 /// Output with more lines than this starts folded.
 const UNFOLDED_LINES: usize = 20;
+const UNFOLDED_PATCH_LINES: usize = 200;
+const MAX_PATCH_BYTES: usize = 1 << 20;
 
 /// A task as one page, with no script and nothing to fetch. All task text goes through [`escape`].
-fn html(transcript: &Transcript) -> String {
+fn html(transcript: &Transcript, diff: Option<&Diff>) -> String {
+    let task = &transcript.task;
+    let part = |heading: &str, text: &str| format!("<h2>{heading}</h2>\n{}\n", block(text));
+    let reason = task.reason.as_deref().map(|reason| part(&format!("Why it is {}", task.state), reason));
+    let heading = if task.state == TaskState::Done { "Answer" } else { "An earlier answer" };
+    let answer = task.answer.as_deref().map(|answer| part(heading, answer));
+    let outcome: String = [reason, answer, diff.map(html_diff)].into_iter().flatten().collect();
     let title = escape(&transcript.task.title);
     let fact =
         |(label, text): (&str, String)| format!("<div><dt>{label}</dt><dd>{}</dd></div>\n", escape(&text));
@@ -151,12 +160,29 @@ fn html(transcript: &Transcript) -> String {
 <h1>{title}</h1>
 <dl>
 {facts}</dl>
-<h2>Timeline</h2>
+{outcome}<h2>Timeline</h2>
 <ol class="timeline">
 {entries}</ol>
 {values}</body>
 </html>
 "#
+    )
+}
+
+fn html_diff(diff: &Diff) -> String {
+    let patch = String::from_utf8_lossy(&diff.patch[..diff.patch.len().min(MAX_PATCH_BYTES)]);
+    let line = |line: &str| match line.bytes().next() {
+        Some(b'+') if !line.starts_with("+++ ") => format!("<ins>{}</ins>\n", escape(line)),
+        Some(b'-') if !line.starts_with("--- ") => format!("<del>{}</del>\n", escape(line)),
+        _ => escape(line) + "\n",
+    };
+    let lines: String = patch.lines().map(line).collect();
+    let rest = if diff.patch.len() > MAX_PATCH_BYTES { "… `basis-tasks diff` has the rest" } else { "" };
+    let open = if patch.lines().nth(UNFOLDED_PATCH_LINES).is_none() { " open" } else { "" };
+    let plain = Screen { is_live: false, columns: None, has_colour: false };
+    let stat = block(&super::diff::stat(plain, &diff.files));
+    format!(
+        "<h2>Changes</h2>\n{stat}\n<details{open}><summary>Diff</summary><pre>\n{lines}{rest}</pre></details>\n"
     )
 }
 
@@ -182,15 +208,4 @@ fn block(text: &str) -> String {
 fn escape(text: &str) -> String {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
     entities.iter().fold(harmless(text).into_owned(), |text, (sign, entity)| text.replace(*sign, entity))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn text_cannot_become_markup() {
-        assert_eq!(fenced("a\n````\n<b>\n"), "`````text\na\n````\n<b>\n`````");
-        assert_eq!(inline("<i>\n[a](b)"), "\\<i\\> \\[a\\](b)");
-    }
 }

@@ -247,6 +247,7 @@ pub struct Row {
     pub task: Arc<TaskReport>,
     pub depth: usize,
     pub is_last_child: bool,
+    pub marks: &'static str,
 }
 
 pub fn needs_person(state: TaskState) -> bool {
@@ -284,7 +285,7 @@ pub fn arrange(tasks: &[Arc<TaskReport>]) -> Vec<Row> {
     let mut rows = Vec::with_capacity(tasks.len());
     let mut stack: Vec<_> = roots.into_iter().rev().map(|at| (at, 0, false)).collect();
     while let Some((at, depth, is_last_child)) = stack.pop() {
-        rows.push(Row { task: tasks[at].clone(), depth, is_last_child });
+        rows.push(Row { task: tasks[at].clone(), depth, is_last_child, marks: "" });
         children[at].sort_by_key(|&at| (urgencies[at] > 0, tasks[at].created, &tasks[at].id));
         stack.extend(
             children[at].iter().rev().enumerate().map(|(from_end, &at)| (at, depth + 1, from_end == 0)),

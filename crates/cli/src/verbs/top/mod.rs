@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
-use basis_tasks_runtime::{Board, Error, TaskId, TaskState, Tasks};
+use basis_tasks_runtime::{Error, TaskId, TaskState, Tasks};
 use dashboard::{Dashboard, Row, Wish};
 use ratatui::{Terminal, TerminalOptions, Viewport, backend::CrosstermBackend, layout::Rect};
 
@@ -21,6 +21,7 @@ use super::attach;
 use crate::{
     context::Context,
     exit::{Exit, Refused},
+    marks::Marks,
     render::{Tone, now, one_line},
     view::{
         Console, Input, InputSender, Keyboard, Line, Page, Surface, Transcript, UserAction,
@@ -36,6 +37,7 @@ Examples:
 
 /// How often the tasks are looked over. A look that takes long is followed by a longer rest.
 const LOOK_OVER: Duration = Duration::from_millis(300);
+const MARKS_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Watch and steer all tasks on one screen
 #[derive(clap::Args)]
@@ -50,8 +52,8 @@ impl Args {
             );
         }
         let console = Console::open(Keyboard::Keys, Surface::Whole).context("cannot set up the terminal")?;
-        let ((sender, looks), board) = (mpsc::sync_channel(1), context.tasks.board());
-        console.start(move |input_sender| look_over(board, &sender, input_sender))?;
+        let ((sender, looks), tasks) = (mpsc::sync_channel(1), context.tasks.clone());
+        console.start(move |input_sender| look_over(&tasks, &sender, input_sender))?;
         Top { context, console, dashboard: Dashboard::default(), looks, actions: Vec::new(), display: None }
             .run()
     }
@@ -169,8 +171,10 @@ fn notice(task: &TaskId, done: Result<&str>) -> Line {
     }
 }
 
-fn look_over(mut board: Board, looks: &SyncSender<Look>, input_sender: &InputSender) {
+fn look_over(tasks: &Tasks, looks: &SyncSender<Look>, input_sender: &InputSender) {
+    let mut board = tasks.board();
     let mut told = None;
+    let (mut marks, mut has_new_marks, mut marks_due) = (Marks::default(), false, Instant::now());
     loop {
         let began = Instant::now();
         let refreshed = board.refresh();
@@ -178,12 +182,24 @@ fn look_over(mut board: Board, looks: &SyncSender<Look>, input_sender: &InputSen
         let warning = refreshed.as_ref().err().map(ToString::to_string);
         let warning = warning.or_else(|| is_stranded.then(|| "no supervisor runs; r starts one".to_owned()));
         let rest = LOOK_OVER.max(began.elapsed() * 4).min(LOOK_OVER * 5);
-        if refreshed.unwrap_or(false) || told.as_ref() != Some(&warning) {
-            let rows = dashboard::arrange(&board.reports().cloned().collect::<Vec<_>>());
+        if refreshed.unwrap_or(false) || std::mem::take(&mut has_new_marks) || told.as_ref() != Some(&warning)
+        {
+            let mut rows = dashboard::arrange(&board.reports().cloned().collect::<Vec<_>>());
+            for row in rows.iter_mut().filter(|row| row.task.state.is_finished()) {
+                row.marks = marks.get(&row.task.id);
+            }
             if looks.send((rows, warning.clone())).is_err() || !input_sender.send(Input::Refresh) {
                 return;
             }
             told = Some(warning);
+        }
+        // A merge leaves no trace in a log, so git is asked again: for a fiftieth of the time at most.
+        let asked = Instant::now();
+        if asked >= marks_due {
+            let earlier =
+                std::mem::replace(&mut marks, Marks::of(tasks, board.reports().map(|task| &**task)));
+            has_new_marks = marks != earlier;
+            marks_due = asked + MARKS_INTERVAL.max(asked.elapsed() * 50);
         }
         thread::sleep(rest);
     }

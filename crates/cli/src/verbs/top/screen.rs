@@ -161,7 +161,7 @@ fn age(Row { task, .. }: &Row, now: Timestamp) -> Line {
     Line::of(Tone::Faint, ago(task.created, now).trim_end_matches(" ago"))
 }
 
-fn doing(Row { task, .. }: &Row, now: Timestamp) -> Line {
+fn doing(Row { task, marks, .. }: &Row, now: Timestamp) -> Line {
     let action = task.progress.as_ref().and_then(|progress| progress.current_action.clone());
     let (tone, text) = match &task.reason {
         Some(reason) => (tone_of(task.state), reason.clone()),
@@ -170,7 +170,8 @@ fn doing(Row { task, .. }: &Row, now: Timestamp) -> Line {
         }
         None => (Tone::Faint, task.title.clone()),
     };
-    Line::of(tone, one_line(&text, 200))
+    let marks = if marks.is_empty() { String::new() } else { format!("{marks} · ") };
+    Line::of(Tone::Good, marks).and(tone, one_line(&text, 200))
 }
 
 fn text(line: &Line) -> Text<'static> {

@@ -8,12 +8,14 @@ mod merge;
 mod reach;
 mod read;
 mod travel;
+mod work;
 
 pub use files::worktree_for;
 pub(crate) use files::{keep_to_worktree, perform};
 pub use merge::{MergeOptions, MergeProgress, Merged};
 pub use read::{Diff, FileChange, Transcript};
 pub use travel::Rewound;
+pub use work::Work;
 
 use crate::{Error, ErrorKind};
 
