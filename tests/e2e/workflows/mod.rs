@@ -4,6 +4,7 @@ mod control;
 mod develop;
 mod examples;
 mod files;
+mod overnight;
 mod steps;
 
 use basis_tasks_tests::*;
