@@ -149,3 +149,30 @@ fn a_message_that_cannot_pass_can_be_given_up_and_the_next_is_answered() {
 
     assert_eq!(task.reply(&format!("{next}.md")), "echo: next");
 }
+
+#[test]
+fn giving_up_fails_the_turn_once_and_keeps_the_conversation() {
+    let machine = Machine::new();
+    let reply = Reply::shell("touch before").and_call("give_up", json!({"reason": "no access"}));
+    machine.model.script([reply.and_shell("touch after"), Reply::text("again")]);
+    let task = machine.spawn_with("work", &["--check", "touch checked", "--fallback-model", "other"]);
+
+    assert!(task.verb("wait").fails(1).contains("gave up: no access"));
+    assert_eq!(["before", "after", "checked"].map(|file| machine.has(file)), [true, false, false]);
+    assert_eq!((machine.model.request_count(), task.ask("more")), (1, "again".into()));
+    let request = machine.model.last_request();
+    assert_eq!((request.users(), request.results().len()), (vec!["work", "more"], 3));
+}
+
+#[test]
+fn an_approval_is_not_shown_as_a_recovery() {
+    let machine = Machine::without_provider();
+    let task = machine.spawn_with("true", &["--agent", "shell", "--ask-before", "shell", "--check", "true"]);
+    task.verb("wait").fails(3);
+    task.until_no_agent();
+    task.verb("approve").ok();
+    task.wait();
+
+    let status = task.verb("status").ok();
+    assert!(!status.contains("recoveries") && status.contains("passed its checks"), "{status}");
+}

@@ -93,8 +93,6 @@ fn fields(context: &Context, status: &Status, now: Timestamp) -> Vec<(&'static s
     let places = &status.places;
     let path = |path: &std::path::Path| Some(path.display().to_string());
     let name = status.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-    // A pass belongs to the last answer, and says nothing of a turn that came after it.
-    let is_current = |verdict: &&Verdict| !verdict.passed || status.state != TaskState::Failed;
     let workflow = status.workflow.as_ref();
     let steps =
         |workflow| step_lines(workflow, STEP_LINES).into_iter().map(|(_, line)| line + "\n").collect();
@@ -119,7 +117,7 @@ fn fields(context: &Context, status: &Status, now: Timestamp) -> Vec<(&'static s
             "deadline",
             status.budgets.deadline.filter(|_| !status.listener).map(|deadline| deadline.at.to_string()),
         ),
-        ("validation", status.validation.as_ref().filter(is_current).map(verdict)),
+        ("validation", validation(status)),
         ("parent", status.parent.as_ref().map(ToString::to_string)),
         ("children", Some(some_of(children))),
         ("started", Some(format!("{}, {}", status.created, ago(status.created, now)))),
@@ -160,15 +158,26 @@ fn state(status: &Status, now: Timestamp) -> String {
     }
 }
 
-fn verdict(verdict: &Verdict) -> String {
-    let outcome = if verdict.passed { "passed" } else { "failed" };
-    let issues = verdict.issues.iter().map(|issue| format!("\nissue: {}", one_line(issue, 200)));
-    let suggestions = verdict.suggestions.iter().map(|it| format!("\nsuggestion: {}", one_line(it, 200)));
-    format!(
-        "{outcome}, with confidence {}{}",
-        verdict.confidence,
-        issues.chain(suggestions).collect::<String>()
-    )
+fn validation(status: &Status) -> Option<String> {
+    let verdict = status.validation.as_ref();
+    let outcome = match (verdict, status.checks_passed) {
+        (Some(Verdict { passed: false, confidence, .. }), _) => {
+            format!("failed, with confidence {confidence}")
+        }
+        // A pass belongs to the last answer, and says nothing of a turn that came after it.
+        _ if status.state != TaskState::Done || status.answer.is_none() => return None,
+        (_, Some(false)) => "unchecked: its checks have not run on this answer".to_owned(),
+        (Some(verdict), _) if verdict.confidence < 1.0 => {
+            format!("passed review, with confidence {}", verdict.confidence)
+        }
+        (_, Some(true)) => "passed its checks".to_owned(),
+        (_, None) => "unchecked: it has no --check".to_owned(),
+    };
+    let points = verdict.into_iter().flat_map(|verdict| {
+        let issues = verdict.issues.iter().map(|issue| ("issue", issue));
+        issues.chain(verdict.suggestions.iter().map(|suggestion| ("suggestion", suggestion)))
+    });
+    Some(points.fold(outcome, |text, (label, point)| format!("{text}\n{label}: {}", one_line(point, 200))))
 }
 
 fn run(status: &Status) -> Option<String> {
@@ -182,11 +191,13 @@ fn run(status: &Status) -> Option<String> {
     Some(parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
+/// A turn is also taken up after an approval or a pause, when nothing went wrong.
 fn recoveries(status: &Status, now: Timestamp) -> Option<String> {
-    let last = status.recoveries.last()?;
+    let after_crashes: Vec<_> = status.recoveries.iter().filter(|it| it.after_crash).collect();
+    let last = after_crashes.last()?;
     Some(format!(
         "{}; the last was {}, {}",
-        counted(status.recoveries.len(), "time"),
+        counted(after_crashes.len(), "time"),
         last.decision.name(),
         ago(last.time, now)
     ))

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::{
     CallId, CallResult, Calls, Candidate, Checking, Command, Conversation, Digest, Entry, Exit, Finished,
-    Intent, MAX_RESULT_BYTES, Ownership, Phase, Purpose, Seq, Stage, State, ToolCall, shell_task,
+    Intent, MAX_RESULT_BYTES, Outcome, Ownership, PendingEnd, Phase, Purpose, Seq, Stage, State, ToolCall,
+    shell_task,
 };
 
 pub(super) fn start_command(state: &mut State, purpose: &Purpose) {
@@ -91,6 +92,14 @@ pub(super) fn end(state: &mut State, result: &CallResult) -> Option<()> {
         && let Ok(Intent::Plan(steps)) = Intent::of(&call, &state.model_context.tools)
     {
         state.conversation.plan = steps;
+    }
+    if call.name == crate::GIVE_UP
+        && !result.is_error
+        && let Ok(Intent::GiveUp(reason)) = Intent::of(&call, &state.model_context.tools)
+    {
+        let outcome = Outcome::Failed(format!("the model gave up: {}", reason.trim()).into());
+        state.conversation.turn.as_mut()?.pending_end = Some(PendingEnd::End(outcome));
+        return advance(state);
     }
 
     // A call that was refused or changed nothing leaves nothing to check or approve.

@@ -40,6 +40,8 @@ pub(super) fn next(state: &State, calls: &Calls) -> Step {
         }
         (_, Err(cause)) => end(Err(cause)),
         (_, Ok(Intent::Question(question))) => Event::blocked(BlockKind::Question, question).into(),
+        // Like a question, it needs no approval: it only stops the work.
+        (_, Ok(Intent::GiveUp(_))) => end(Ok("The turn has failed with this reason.".to_owned())),
         (_, Ok(intent)) if let Some(step) = crate::approval::hold(state, calls, &intent) => step,
 
         (_, Ok(Intent::Shell { is_background: true, .. }))

@@ -13,6 +13,7 @@ use crate::{FileChange, ReadFile, Span, ToolCall, ToolSpec, children::ChildCall}
 
 pub const SHELL: &str = "shell";
 pub const WAIT: &str = "wait";
+pub(crate) const GIVE_UP: &str = "give_up";
 pub const DEFAULT_TIMEOUT: Span = Span::from_secs(600);
 
 /// One step of a model's plan.
@@ -55,6 +56,8 @@ pub enum Intent {
     Change(FileChange),
     Plan(Vec<PlanStep>),
     Question(String),
+    /// The turn is to fail for this reason.
+    GiveUp(String),
     Child(ChildCall),
     /// A tool that the model's context adds.
     Added,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Arguments, Intent, SHELL, WAIT};
+use super::{Arguments, GIVE_UP, Intent, SHELL, WAIT};
 use crate::{
     FileChange, ReadFile, Shell, ToolSpec,
     background::WaitCall,
@@ -147,6 +147,16 @@ pub static BUILTIN_TOOLS: &[BuiltinTool] = &[
         is_safe_to_repeat: true,
         // A person's answer is an instruction, which holds however old it is.
         is_result_clearable: false,
+        rule_target: RuleTarget::NameOnly,
+    },
+    BuiltinTool {
+        name: GIVE_UP,
+        description: "End the task as failed, because the job cannot be done. Your files stay.",
+        properties: || json!({"reason": text()}),
+        required: &["reason"],
+        intent: |arguments| arguments.filled("reason").map(Intent::GiveUp),
+        is_safe_to_repeat: true,
+        is_result_clearable: true,
         rule_target: RuleTarget::NameOnly,
     },
     BuiltinTool {
