@@ -92,6 +92,8 @@ pub enum Effect {
     Children(crate::children::ChildrenEffect),
     Background(crate::background::BackgroundEffect),
     Files(crate::FilesEffect),
+    /// Wait for the tasks that this one comes after. Answered by [`end_of_wait`](crate::dependencies::end_of_wait).
+    AwaitTasks(Vec<crate::TaskId>),
     /// End all that the task's commands started. Answered by [`Event::ProcessesEnded`].
     EndProcesses,
 }

@@ -196,6 +196,7 @@ pub enum Event {
     // Children and workflows.
     #[serde(rename = "family")]
     Children(crate::children::ChildrenEvent),
+    Dependencies(crate::dependencies::DependencyEvent),
     /// The task is this workflow.
     Defined(Box<crate::workflow::Defined>),
     Step(crate::workflow::StepEvent),
@@ -376,6 +377,8 @@ pub enum BlockKind {
     Crash,
     Storage,
     Error,
+    /// A task that it comes after is not done, or their files conflict.
+    Dependency,
 }
 
 /// What a command is run for.

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BlockKind, Event, Resume, State, Step, Timestamp, WaitingOn, is_default};
+use crate::{BlockKind, Event, Resume, State, Step, Timestamp, WaitingOn, dependencies, is_default};
 
 /// What must happen before a message may start a turn or steer one. With nothing left, the message is ready.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +51,8 @@ impl State {
 
     /// Whether a turn is open or could start.
     pub fn has_ready_work(&self) -> bool {
-        self.conversation.turn.is_some() || self.lifecycle.queue.next_ready().is_some()
+        self.conversation.turn.is_some()
+            || self.lifecycle.queue.next_ready().is_some() && !self.lifecycle.dependencies.is_waiting
     }
 
     /// Whether only holds keep the task from working.
@@ -62,13 +63,14 @@ impl State {
 
 /// The cause of a held task's wait, and its end if that is a time.
 pub(crate) fn waiting_on(state: &State, now: Timestamp) -> Option<(WaitingOn, Option<Timestamp>)> {
-    let time = state.next_release().filter(|time| state.is_held() && now < *time)?;
-    Some((WaitingOn::Time, Some(time)))
+    let time = state.next_release().filter(|time| state.is_held() && now < *time);
+    let on_time = time.map(|time| (WaitingOn::Time, Some(time)));
+    on_time.or_else(|| dependencies::wait(state).map(|_| (WaitingOn::Task, None)))
 }
 
 /// What a held task does once nothing else is left.
 pub(crate) fn wait(state: &State) -> Option<Step> {
-    deadline(state).filter(|_| state.is_held()).map(Step::WaitUntil)
+    dependencies::wait(state).or_else(|| deadline(state).filter(|_| state.is_held()).map(Step::WaitUntil))
 }
 
 /// When [`on_time`] next has an event.
@@ -86,7 +88,8 @@ pub(crate) fn on_time(state: &State, now: Timestamp) -> Option<Event> {
 
 /// `--deadline` passes for a task that has not begun, too.
 fn deadline_before_start(state: &State) -> Option<Timestamp> {
-    let is_waiting = !state.is_halted() && state.lifecycle.queue.held_prompt().is_some();
+    let is_waiting = !state.is_halted() && state.lifecycle.queue.held_prompt().is_some()
+        || dependencies::wait(state).is_some();
     Some(state.settings.budgets.deadline.filter(|_| is_waiting)?.at)
 }
 

@@ -15,6 +15,7 @@ mod clearing;
 mod command;
 mod compaction;
 mod control;
+pub mod dependencies;
 mod digest;
 mod effect;
 mod event;

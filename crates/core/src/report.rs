@@ -256,6 +256,8 @@ pub struct TaskReport {
     pub parent: Option<TaskId>,
     /// Oldest first.
     pub children: Vec<TaskId>,
+    /// The tasks that it comes after.
+    pub after: Vec<TaskId>,
     /// The part of its parent's workflow that it does.
     pub step: Option<String>,
     pub workflow: Option<crate::workflow::WorkflowReport>,
@@ -369,6 +371,7 @@ impl TaskReport {
             batch: state.is_batch(),
             parent: task.parent.clone(),
             children: lifecycle.children.child_ids(),
+            after: lifecycle.dependencies.tasks.clone(),
             step: task.lineage.step.as_ref().map(ToString::to_string),
             workflow,
             values: conversation.values.clone(),

@@ -100,6 +100,13 @@ fn prepare(store: &PgStore, id: &TaskId, assignment: Assignment, host: &str) -> 
         (Some(url), Some(spec)) if !state.lifecycle.cancelled => {
             let mirror = Mirror::new(url, &store.data_dir, &state, spec, assignment.epoch)?;
             mirror.catch_up(assignment.files.as_ref().map(|(files, by)| (files.as_str(), by == host)))?;
+            for (earlier, _) in state.awaited_predecessors().iter().filter_map(|id| store.load(id).ok()) {
+                let is_here =
+                    earlier.lifecycle.history.worktree.is_some_and(|it| it.repository == spec.repository);
+                if let Some(files) = earlier.conversation.worktree.files.filter(|_| is_here) {
+                    mirror.fetch_earlier(&files.0)?;
+                }
+            }
             Ok(Some(mirror))
         }
         _ => Ok(None),

@@ -117,6 +117,12 @@ impl Mirror {
         Ok(files.map_or(Ok(()), |files| self.worktree.restore(&files))?)
     }
 
+    /// Fetches the last snapshot of a task that this one comes after. That task's branch has it.
+    pub fn fetch_earlier(&self, snapshot: &str) -> Result<()> {
+        let snapshot: Commit = snapshot.parse()?;
+        with_retries(|| self.fetch(&snapshot))
+    }
+
     fn fetch(&self, commit: &Commit) -> Result<()> {
         let _lock = self.remote.cloned()?;
         // The clone must have it, since the worktree's own snapshots are removed next.

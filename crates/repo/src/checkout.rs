@@ -44,11 +44,16 @@ impl Checkout {
 
     /// Whether `name` is a branch, a tag or another name of a commit.
     pub fn has_commit(&self, name: &str) -> Result<bool> {
+        Ok(self.commit(name)?.is_some())
+    }
+
+    /// The commit that has this name, if any.
+    pub fn commit(&self, name: &str) -> Result<Option<Commit>> {
         let commit = format!("{name}^{{commit}}");
-        Ok(self
-            .call(&["rev-parse", "--quiet", "--verify", "--end-of-options", &commit])
-            .optional_line()?
-            .is_some())
+        let id =
+            self.call(&["rev-parse", "--quiet", "--verify", "--end-of-options", &commit]).optional_line()?;
+        // For `^NAME`, git prints what is no id.
+        Ok(id.and_then(|id| id.parse().ok()))
     }
 
     /// The current branch, if there is one.

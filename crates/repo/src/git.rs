@@ -321,3 +321,14 @@ impl Default for Identity {
         Self { name: "basis-tasks".into(), email: "basis-tasks@localhost".into() }
     }
 }
+
+/// Gives a call of `commit-tree` the author and the message of `commit`, which a call from `git` can read.
+pub(crate) fn as_copy_of(mut call: Call, commit: &Commit, git: impl Fn(&[&str]) -> Call) -> Result<Call> {
+    let log = ["log", "-1", "--no-show-signature", "--no-mailmap", "--date=raw", commit.as_str()];
+    let facts = git(&log).arg("--format=format:%an%x00%ae%x00%ad%x00%B").bytes()?;
+    let mut facts = facts.splitn(4, |byte| *byte == 0);
+    for (name, value) in ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE"].iter().zip(&mut facts) {
+        call = call.env(name, path(value));
+    }
+    Ok(call.input(facts.next().unwrap_or_default()))
+}

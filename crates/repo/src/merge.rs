@@ -30,6 +30,8 @@ pub struct Merge<'a> {
     worktree: &'a Worktree,
     checkout: Checkout,
     work: &'a Work,
+    /// Work of other tasks in this one's history, which the branch has in other commits.
+    superseded: Vec<Commit>,
     /// The branch's tip before the merge.
     pub ours: Commit,
     /// Has the merged files.
@@ -65,7 +67,8 @@ impl<'a> Merge<'a> {
         let files = worktree.merged(&checkout, &ours, &work.tip)?;
         let changes = worktree.changes(&ours, &files)?;
         target.refuse_overwriting(&changes)?;
-        Ok(Self { worktree, checkout, work, ours, files, changes })
+        let superseded = worktree.superseded(&ours, &work.head);
+        Ok(Self { worktree, checkout, work, superseded, ours, files, changes })
     }
 
     /// Fails if the merge adds conflict markers to a file.
@@ -114,8 +117,13 @@ impl<'a> Merge<'a> {
 
     /// The messages of the task's own commits that the branch lacks, oldest first and merges aside.
     pub fn messages(&self) -> Result<Vec<String>> {
-        let log = ["log", "--reverse", "--no-merges", "--no-show-signature", "--format=%B", "-z"];
+        self.own_commits("--format=%B")
+    }
+
+    fn own_commits(&self, format: &str) -> Result<Vec<String>> {
+        let log = ["log", "--reverse", "--topo-order", "--no-merges", "--no-show-signature", format, "-z"];
         let log = self.worktree.in_repository(&log).arg(format!("{}..{}", self.ours, self.work.head));
+        let log = self.superseded.iter().fold(log, |log, commit| log.arg(format!("^{commit}")));
         Ok(git::fields(&log.bytes()?).map(git::text).collect())
     }
 
@@ -141,6 +149,18 @@ impl<'a> Merge<'a> {
             }
         };
         let is_committed = work.tip == work.head;
+        if !self.superseded.is_empty() {
+            let own = self.own_commits("--format=%H")?;
+            let own = own.iter().map(|id| id.parse()).collect::<Result<Vec<Commit>>>()?;
+            let head = worktree.replay(checkout, &own, ours)?;
+            if head != *ours {
+                hooks.map(|hooks| hooks.inspect(ours, &head)).transpose()?;
+            }
+            // It has what is uncommitted, and what could not be replayed.
+            let rest = || commit(&self.files, &[&head], if is_committed { merge } else { uncommitted });
+            let tip = if worktree.have_same_files(&head, &self.files)? { head.clone() } else { rest()? };
+            return Ok(Commits { tip, task: None, is_in_history: false });
+        }
         let theirs =
             if is_committed { work.head.clone() } else { commit(&work.tip, &[&work.head], uncommitted)? };
         let is_in_history = worktree.have_same_files(&theirs, &work.tip)?;
@@ -155,6 +175,13 @@ impl<'a> Merge<'a> {
         // The task's files stay as they are, so its branch must not take a hook's changes to them.
         let task = if is_in_history { theirs } else { work.head.clone() };
         Ok(Commits { tip, task: Some(task), is_in_history })
+    }
+
+    /// For a dry run: later merges into `target` go on as if this one had landed.
+    pub fn assume(&self, commits: &Commits, target: &mut Target) -> Result<()> {
+        target.assume(&commits.tip);
+        // No branch gets the commit, so these notes count for this run alone.
+        self.worktree.note_shared_landing(self.work, &commits.tip, &Lock::on(&self.worktree.repository)?)
     }
 
     /// Signs the commits if the person signs theirs, and moves the branch to them.
@@ -173,8 +200,9 @@ impl<'a> Merge<'a> {
         target.refuse_overwriting(&changes)?;
         // The task's side comes first, so that a repeat after a crash makes no second commit.
         if !commits.is_in_history {
-            worktree.note_merge(self.work, tip)?;
+            worktree.store.add_landing(&self.work.tip, tip, None)?;
         }
+        worktree.note_shared_landing(self.work, tip, &lock)?;
         match commits.task.as_ref().map(|task| (as_signed(task), worktree.open())) {
             Some((task, Ok(open))) => open.point_branch_at(task).and_then(|()| open.unstage(task))?,
             None | Some((_, Err(Error::WorktreeMissing(_)))) => {}

@@ -13,12 +13,19 @@ use crate::git::{Call, Lock};
 use crate::worktree::Open;
 use crate::{Commit, Result, Worktree};
 
+const EXTENSION: &str = "snapshots";
+
 #[derive(Clone)]
 pub(crate) struct Store(PathBuf);
 
 impl Store {
     pub fn beside(root: &Path) -> Self {
-        Self(root.with_added_extension("snapshots"))
+        Self(root.with_added_extension(EXTENSION))
+    }
+
+    /// `None` if the folder is no store.
+    pub fn at(folder: PathBuf) -> Option<Self> {
+        folder.extension().is_some_and(|it| it == EXTENSION).then_some(Self(folder))
     }
 
     pub fn folder(&self) -> &Path {
@@ -111,6 +118,8 @@ impl Worktree {
                 self.set_ref(&name(self), &commit, &lock)?;
             }
         }
+        self.store.set_inherited(&origin.store.inherited())?;
+        self.store.copy_inherited_landings(&origin.store)?;
         self.store.set_newest(&newest)
     }
 

@@ -195,23 +195,18 @@ impl Target {
 
     /// The person is its committer, since git picks and verifies a key by that address.
     fn signed_copy(&self, commit: &Commit, parents: &[&Commit]) -> Result<Commit> {
-        let log = ["log", "-1", "--no-show-signature", "--no-mailmap", "--date=raw", commit.as_str()];
-        let facts = self.checkout.call(&log).arg("--format=format:%an%x00%ae%x00%ad%x00%B").bytes()?;
-        let mut facts = facts.splitn(4, |byte| *byte == 0);
         // Unlike `call`, this stays in the terminal's process group, so that it can ask for a passphrase.
         let mut call = self.git.remote_call(self.checkout.root(), &["commit-tree", "-S", &commit.tree()]);
         for (name, value) in self.checkout.identity()?.variables() {
             call = call.env(name, value);
         }
-        for (name, value) in ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE"].iter().zip(&mut facts)
-        {
-            call = call.env(name, git::path(value));
-        }
         let call = parents.iter().fold(call, |call, parent| call.arg("-p").arg(parent.as_str()));
-        call.input(facts.next().unwrap_or_default()).commit().map_err(|error| match error {
-            Error::Failed { detail, .. } => Error::Unsigned(detail),
-            other => other,
-        })
+        git::as_copy_of(call, commit, |args| self.checkout.call(args))?.commit().map_err(
+            |error| match error {
+                Error::Failed { detail, .. } => Error::Unsigned(detail),
+                other => other,
+            },
+        )
     }
 }
 

@@ -1,9 +1,9 @@
 //! The work in a worktree: whether it is fit to merge, and whether it has been merged.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::confinement::within;
-use crate::files::{copy_file, read_text, remove_entry, replace};
+use crate::files::{copy_file, remove_entry};
 use crate::git;
 use crate::index::{Index, first_non_folder};
 use crate::worktree::{BRANCH_FOLDER, Open};
@@ -36,6 +36,11 @@ impl Worktree {
             return Err(Error::LeftBranch(self.branch()));
         }
         Ok(Work { head: self.head_at(&commit)?, tip, left_out })
+    }
+
+    /// The files as `snapshot` has them.
+    pub fn work_at(&self, snapshot: &Commit) -> Result<Work> {
+        Ok(Work { head: self.head_at(snapshot)?, tip: self.result_of(snapshot)?, left_out: None })
     }
 
     /// Fails if a submodule has work, which a merge of the worktree would leave behind.
@@ -94,8 +99,10 @@ impl Worktree {
         if is_on_a_branch(result)? {
             return Ok(false);
         }
-        for (work, landed) in self.noted_merges() {
-            if self.have_same_files(&work, result)? && is_on_a_branch(&landed).unwrap_or(false) {
+        for landing in self.store.landings() {
+            if self.have_same_files(&landing.work, result)?
+                && is_on_a_branch(&landing.landed).unwrap_or(false)
+            {
                 return Ok(false);
             }
         }
@@ -113,44 +120,26 @@ impl Worktree {
     /// merge drivers are the person's, and it changes no file there.
     pub(crate) fn merged(&self, checkout: &Checkout, ours: &Commit, theirs: &Commit) -> Result<Commit> {
         let [one, other] = self.with_earlier_merge(ours, theirs)?;
+        match self.merge_trees(checkout, &one, &other)? {
+            (tree, None) => self.commit_tree(&tree, &[ours], "Merged files"),
+            (_, Some(conflicts)) => Err(Error::Conflict(conflicts)),
+        }
+    }
+
+    /// The merged tree and, if the merge is not clean, the files with conflicts.
+    pub(crate) fn merge_trees(
+        &self,
+        checkout: &Checkout,
+        one: &Commit,
+        other: &Commit,
+    ) -> Result<(String, Option<Vec<String>>)> {
         let merge = checkout.call(&["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"]);
         let merge = self.store.add_to(merge, &self.repository).arg(one.as_str()).arg(other.as_str());
         let output = merge.verdict()?;
         let mut fields = git::fields(&output.stdout).map(git::text);
         match fields.next() {
-            Some(tree) if output.status.success() => self.commit_tree(&tree, &[ours], "Merged files"),
-            Some(_) => Err(Error::Conflict(fields.collect())),
+            Some(tree) => Ok((tree, (!output.status.success()).then(|| fields.collect()))),
             None => Err(Error::Failed { verb: "merge-tree".into(), detail: git::text(&output.stderr) }),
-        }
-    }
-
-    /// Notes that `work` went into `landed`, where git's history does not show it, as after a squash.
-    /// The note counts only once a branch has `landed`, so it is written first.
-    pub(crate) fn note_merge(&self, work: &Work, landed: &Commit) -> Result<()> {
-        let earlier = read_text(&self.merge_notes()).unwrap_or_default();
-        replace(&self.merge_notes(), format!("{} {landed}\n{earlier}", work.tip))
-    }
-
-    /// Newest first. Git may have dropped a landed commit that no branch got.
-    fn noted_merges(&self) -> Vec<(Commit, Commit)> {
-        let notes = read_text(&self.merge_notes()).unwrap_or_default();
-        let pairs = notes.lines().filter_map(|line| line.split_once(' '));
-        pairs.filter_map(|(work, landed)| Some((work.parse().ok()?, landed.parse().ok()?))).collect()
-    }
-
-    fn merge_notes(&self) -> PathBuf {
-        self.store.folder().join("merges")
-    }
-
-    /// Both commits, with the work of a noted merge as one more parent, so that git takes it for their base.
-    fn with_earlier_merge(&self, ours: &Commit, theirs: &Commit) -> Result<[Commit; 2]> {
-        let has = |side, landed: &Commit| self.is_ancestor(landed, side).unwrap_or(false);
-        match self.noted_merges().into_iter().find(|(_, landed)| has(ours, landed)) {
-            Some((work, landed)) if !has(theirs, &landed) => {
-                let join = |side: &Commit| self.commit_tree(&side.tree(), &[side, &work], "Earlier merge");
-                Ok([join(ours)?, join(theirs)?])
-            }
-            _ => Ok([ours.clone(), theirs.clone()]),
         }
     }
 

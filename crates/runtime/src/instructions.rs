@@ -56,6 +56,21 @@ pub(crate) fn gather(
     sandbox.for_files(|| read_all(workdir, env, true, sources)).map_err(Error::refused)?
 }
 
+/// As [`gather`], for a task that has started, and whose worktree is made.
+pub(crate) fn gather_in_worktree(workdir: &Path, sandbox: Option<Sandbox>, env: &Env) -> Result<String> {
+    let read = |is_sandboxed| read_all(workdir, env, is_sandboxed, &mut Sources::default());
+    let found = match sandbox {
+        Some(sandbox) => sandbox.for_files(|| read(true)).map_err(Error::refused)?,
+        None => read(false),
+    };
+    Ok(found?.between("", None))
+}
+
+/// Whether a file of this name can hold instructions or a skill.
+pub(crate) fn is_source(path: &Path) -> bool {
+    NAMES.iter().chain(&SKILL_NAMES).any(|name| path.ends_with(name))
+}
+
 fn read_all(workdir: &Path, env: &Env, is_sandboxed: bool, sources: &mut Sources) -> Result<Gathered> {
     let root = repository_root(workdir).unwrap_or(workdir);
     let project: Vec<_> = workdir.ancestors().take_while(|folder| folder.starts_with(root)).collect();

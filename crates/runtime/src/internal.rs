@@ -10,6 +10,7 @@ use crate::{Result, agent, diagnostics, launch, options::Connections, process, v
 pub use crate::{
     children::{must_queue_in_batch, unsent_update},
     delivery::prepare_for,
+    dependencies::end_of_wait,
     layout::local_files,
     submit::{Granted, Submitter},
     tasks::history::worktree_for,

@@ -26,6 +26,7 @@ mod children;
 #[doc(hidden)]
 pub mod cli;
 mod delivery;
+mod dependencies;
 mod deprecated;
 mod diagnostics;
 mod doctor;

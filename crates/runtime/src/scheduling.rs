@@ -10,6 +10,7 @@ use basis_tasks_store::{Error, Position, Result, Store};
 
 use crate::{
     children::unsent_update,
+    dependencies::end_of_wait,
     engine::{Clock, take_mail},
 };
 
@@ -126,6 +127,9 @@ fn demand_with_input(
     let mut demand = Demand::of(&state, has_input, now);
     if demand.awaits_others && awaits(&state, now).iter().any(|it| unsent_update(store, &state, it).is_some())
     {
+        demand = Demand::of(&state, true, now);
+    }
+    if !demand.after.is_empty() && end_of_wait(store, &state).is_some() {
         demand = Demand::of(&state, true, now);
     }
     Ok((demand.need == Need::Idle || store.storage_block(id)?.is_none()).then_some(demand))

@@ -7,7 +7,7 @@ const LAYERS: &[&[&str]] = &[
     &["error", "layout", "process", "umask", "variables"],
     &["sandbox"],
     &["diagnostics", "engine", "extension", "feed", "follow", "options"],
-    &["children", "instructions", "launch", "model", "submit"],
+    &["children", "dependencies", "instructions", "launch", "model", "submit"],
     &["scheduling"],
     &["supervisor"],
     &["delivery"],

@@ -24,6 +24,8 @@ pub struct Scenario {
     /// Whether the task is a batch with these budgets, to which people add tasks with the other settings.
     pub is_batch: bool,
     pub rates: FaultRates,
+    /// Whether people spawn more tasks, which come after the first.
+    pub has_dependants: bool,
     /// How many times people and programs do something while faults are injected.
     pub user_actions: u64,
     /// The bytes of conversation that the model takes.
@@ -69,12 +71,14 @@ impl Scenario {
         let is_batch = plan.is_none() && chance.one_in(8);
         settings.listener &= plan.is_none() && !is_batch;
         settings.max_children = chance.pick(&[1, 2, 8]);
+        let has_dependants = plan.is_none() && !is_batch && chance.one_in(6);
         Self {
             plan,
             is_batch,
             task: TaskId::from_seed("task"),
             settings,
             rates,
+            has_dependants,
             user_actions: chance.number(4..=30),
             context,
             has_leases: !chance.one_in(6),

@@ -61,6 +61,8 @@ const REQUIRED: &[&str] = &[
     "task: clock jumped",
     "task: notified",
     "task: remedied",
+    "task: started after another",
+    "task: started although another is not done",
     "task: restarted",
     "task: stuck in a loop",
     "task: waited with no agent",

@@ -1,5 +1,6 @@
 //! Checkpoints, worktrees, and going back in time.
 
+mod after;
 mod edits;
 mod merging;
 mod reaching;

@@ -67,3 +67,24 @@ fn develop_stays_with_one_host_and_is_merged_there() {
         "{signed}"
     );
 }
+
+#[test]
+fn a_task_on_another_worker_starts_from_the_files_of_the_one_before() {
+    let fleet = Fleet::start();
+    let (client, first_worker) = (&fleet.client, fleet.worker("ann", &[]));
+    let script = "git init -q seed && cd seed &&
+        git -c user.name=T -c user.email=t@example.com commit -q --allow-empty -m Seed &&
+        git clone -q --bare . ../origin.git";
+    client.command("sh").args(&["-c", script]).ok();
+    let flags = ["--agent", "shell", "--repo", "origin.git"];
+    let first = client.spawn_with("echo $WORKER > notes", &[&flags[..], &["--ask-after", "shell"]].concat());
+    first.verb("wait").fails(3);
+    let second =
+        client.spawn_with("cat notes; echo $WORKER", &[&flags[..], &["--after", &first.id]].concat());
+    assert_eq!(second.verb("status").json()["waiting_on"], "task");
+
+    drop(first_worker);
+    let _second_worker = fleet.worker("bob", &[]);
+    first.verb("approve").ok();
+    assert_eq!(second.wait(), "ann\nbob");
+}

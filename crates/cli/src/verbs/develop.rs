@@ -35,12 +35,9 @@ pub struct Args {
     /// Passes of review, fix and commit; they end when a review finds nothing
     #[arg(long, value_name = "M", default_value_t = 1, value_parser = clap::value_parser!(u32).range(0..=10_000))]
     reviews: u32,
-    /// Rebase onto the base branch before and after
+    /// Rebase before and after: onto the branch that --base names, or else the current one
     #[arg(long)]
     rebase: bool,
-    /// The base branch (default: the current one)
-    #[arg(long, value_name = "BRANCH", requires = "rebase")]
-    base: Option<String>,
     /// Only print the workflow file, to adapt for `run`
     #[arg(long)]
     print: bool,
@@ -97,9 +94,11 @@ impl Args {
         if prompt.trim().is_empty() {
             return Err(Refused(format!("{} is blank; {advice}", file.display())).into());
         }
+        // With --rebase, the checkout's commits are rebased onto it.
+        let named = spawn.base.take_if(|_| self.rebase);
         let base = self
             .rebase
-            .then(|| basis_tasks_runtime::cli::base_branch(&context.tasks, &spawn, self.base.as_deref()))
+            .then(|| basis_tasks_runtime::cli::base_branch(&context.tasks, &spawn, named.as_deref()))
             .transpose()?;
 
         let roles = self.roles;

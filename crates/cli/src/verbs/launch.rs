@@ -26,6 +26,12 @@ pub struct Launch {
     /// Add it to this batch, whose budgets and --max-children it shares
     #[arg(long = "in", value_name = "BATCH")]
     batch: Option<String>,
+    /// Start when this task is done, with its answer and, in a worktree, from its files; repeatable
+    #[arg(long, value_name = "TASK")]
+    after: Vec<String>,
+    /// Start the worktree from this branch, tag or commit (default: the current commit)
+    #[arg(long, value_name = "REF")]
+    base: Option<String>,
     /// Work in this folder (default: the current one)
     #[arg(short = 'C', long, value_name = "DIR")]
     workdir: Option<PathBuf>,
@@ -53,6 +59,8 @@ impl Launch {
         spawn.batch = self.batch.as_deref().map(|name| find_batch(context, name)).transpose()?;
         (spawn.name, spawn.key, spawn.setup) = (self.name.clone(), self.key.clone(), self.setup.clone());
         spawn.no_worktree = self.no_worktree;
+        spawn.after = self.after.iter().map(|task| context.tasks.find(task)).collect::<Result<_, _>>()?;
+        spawn.base.clone_from(&self.base);
         (spawn.workdir, spawn.options) =
             (self.workdir.clone(), input::with_absolute_paths(self.options.clone()));
         Ok(spawn)

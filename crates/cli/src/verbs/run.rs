@@ -61,6 +61,7 @@ impl Args {
             (true, _) => output::json(&workflow),
             _ => output::line(harmless(workflow.to_text().trim_end())),
         }?;
+        workflow.warnings().iter().for_each(output::warning);
         for name in workflow.missing_inputs() {
             output::note(format!("To run it, add --set {name}=VALUE"));
         }

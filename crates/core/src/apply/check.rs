@@ -37,6 +37,8 @@ pub enum InvalidEvent {
     NoCommand(Seq),
     #[error("no validation has failed")]
     NoFailure,
+    #[error("the task does not wait for others in this way")]
+    NoDependencies,
     #[error("the task is not a workflow")]
     NoWorkflow,
     #[error("the workflow is defined already")]
@@ -122,6 +124,10 @@ pub fn check(state: &State, event: &Event) -> Result {
             let outside = state.waiting_outside_call().map(|(id, _)| id);
             let under_way = outside.or_else(|| Some(state.conversation.calls()?.id()));
             require(under_way == Some(*call), || OtherCall(*call))
+        }
+
+        Event::Dependencies(event) => {
+            require(crate::dependencies::can_follow(state, event), || NoDependencies)
         }
 
         Event::Defined(_) => require(state.flow().is_none(), || AlreadyDefined),

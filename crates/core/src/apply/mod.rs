@@ -134,6 +134,7 @@ fn apply_event(state: &mut State, event: &Event) -> Option<()> {
         Event::ToolsListed(listing) => crate::mcp::take_listing(state, listing),
 
         Event::Children(event) => children::apply(state, event),
+        Event::Dependencies(event) => crate::dependencies::apply(state, event),
         Event::Defined(defined) => workflow::define(state, defined),
         Event::Step(event) => workflow::apply(state, event)?,
         Event::Concluded { answer } => workflow::conclude(state, answer)?,

@@ -54,6 +54,10 @@ pub(super) fn resume(state: &mut State, resume: &Resume) -> Option<()> {
         BlockKind::Approval | BlockKind::Question => true,
         BlockKind::Budget => state.spent_budget(state.time).is_some(),
         BlockKind::Crash => is_lost && !resume.explicit,
+        BlockKind::Dependency => {
+            let crate::Lifecycle { dependencies, block, .. } = &mut state.lifecycle;
+            crate::dependencies::resume(dependencies, block.as_ref()?, resume.explicit)
+        }
         BlockKind::Check | BlockKind::Storage | BlockKind::Error => false,
     };
     let lifted = state.lifecycle.block.take_if(|_| !stays)?.on;

@@ -17,6 +17,7 @@ pub(crate) fn event(state: &mut State, event: &HistoryEvent) {
         }
         HistoryEvent::Snapshotted { files, .. } => store(state, Some(files)),
         HistoryEvent::Restored => state.lifecycle.history.files = FilesState::Stored,
+        HistoryEvent::InstructionsRead { text } => _ = replace_instructions(state, text.as_deref()),
         HistoryEvent::FilesFailed { cause } => {
             if state.lifecycle.cancelled {
                 state.lifecycle.history.files = FilesState::Stored;
@@ -44,6 +45,15 @@ pub(crate) fn event(state: &mut State, event: &HistoryEvent) {
             mark(state, RestingPoint { is_final: false, phase: CheckpointPhase::Updated });
         }
     }
+}
+
+fn replace_instructions(state: &mut State, text: Option<&str>) -> Option<()> {
+    let span = state.lifecycle.history.worktree.as_mut()?.instructions.take()?.span;
+    let system = &state.model_context.system;
+    let parts = [system.get(..span.start)?, text?, system.get(span.end..)?].map(str::trim);
+    let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+    state.model_context.system = parts.join("\n\n").into();
+    Some(())
 }
 
 fn store(state: &mut State, files: Option<&SnapshotId>) {

@@ -20,6 +20,11 @@ pub enum HistoryEvent {
     },
     /// The files are those of the checkpoint that the task has returned to.
     Restored,
+    /// `text` replaces the instructions that were read from the checkout. Without it, they stay.
+    InstructionsRead {
+        #[serde(default, skip_serializing_if = "is_default")]
+        text: Option<String>,
+    },
     FilesFailed {
         cause: String,
     },
@@ -56,6 +61,10 @@ impl From<HistoryEvent> for Event {
 pub enum FilesEffect {
     /// [`HistoryEvent::Snapshotted`].
     Create,
+    /// [`FilesMerged`](crate::dependencies::DependencyEvent::FilesMerged), or a block.
+    MergePredecessors,
+    /// [`HistoryEvent::InstructionsRead`].
+    ReadInstructions,
     /// [`HistoryEvent::Snapshotted`].
     Snapshot,
     /// [`HistoryEvent::Restored`].
@@ -83,6 +92,27 @@ pub struct WorktreeSpec {
     /// Ignored files to copy from the checkout, by their paths from its top.
     #[serde(default, skip_serializing_if = "is_default")]
     pub copy: Vec<PathBuf>,
+    /// `base` is from `--base`, so the files of earlier tasks are merged with it, and do not replace it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_base_named: bool,
+    /// Set until the instructions have been read again, if the worktree may start from another commit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instructions: Option<CheckoutInstructions>,
+}
+
+impl WorktreeSpec {
+    pub fn data_dir(&self) -> Option<&std::path::Path> {
+        self.root.ancestors().nth(2)
+    }
+}
+
+/// The part of the system prompt that was read from the checkout.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckoutInstructions {
+    /// In bytes.
+    pub span: std::ops::Range<usize>,
+    /// The checkout's commit at the time.
+    pub commit: String,
 }
 
 /// The kind of resting point that a checkpoint is. Stored data with any other word does not load.

@@ -17,8 +17,14 @@ pub(crate) fn update_files(state: &State) -> Option<Step> {
 pub(crate) fn prepare_worktree(state: &State) -> Option<Step> {
     let history = &state.lifecycle.history;
     let worktree = history.worktree.as_ref()?;
+    if state.lifecycle.dependencies.lacks_files {
+        return Some(Effect::Files(FilesEffect::MergePredecessors).into());
+    }
     if history.first_files.is_none() {
         return Some(Effect::Files(FilesEffect::Create).into());
+    }
+    if worktree.instructions.is_some() {
+        return Some(Effect::Files(FilesEffect::ReadInstructions).into());
     }
     let setup =
         worktree.setup.clone().filter(|_| history.needs_setup || !state.conversation.worktree.is_set_up)?;

@@ -209,7 +209,7 @@ impl HistoryEvent {
             Self::Updated { edits, .. } => {
                 ("Updated".to_owned(), edits.iter().map(crate::Edit::describe).collect::<Vec<_>>().join("\n"))
             }
-            Self::Restored | Self::Saved { .. } => return None,
+            Self::Restored | Self::Saved { .. } | Self::InstructionsRead { .. } => return None,
         })
     }
 }

@@ -77,7 +77,9 @@ pub fn interrupts(began: &State, state: &State, effect: &Effect) -> bool {
                 || state.conversation.turn.as_ref().is_none_or(|turn| turn.pending_end.is_some())
         }
         Effect::Outside(effect) => crate::outside::next::interrupts(began, state, effect),
-        Effect::Children(children::ChildrenEffect::Watch(_)) => state.seq != began.seq,
+        Effect::Children(children::ChildrenEffect::Watch(_)) | Effect::AwaitTasks(_) => {
+            state.seq != began.seq
+        }
         Effect::Background(BackgroundEffect::Watch(_)) => state.open_wait().is_none(),
         Effect::CallTool { .. } => {
             state.conversation.calls().is_none_or(|calls| calls.stage != Stage::Started)
@@ -136,7 +138,8 @@ fn wind_down(state: &State) -> Option<Step> {
 
 fn work(state: &State, now: Timestamp) -> Option<Step> {
     let Some(turn) = &state.conversation.turn else {
-        return Some(Event::TurnStarted { message: state.lifecycle.queue.next_ready()?.id.clone() }.into());
+        let message = state.lifecycle.queue.next_ready().filter(|_| state.has_ready_work())?;
+        return Some(Event::TurnStarted { message: message.id.clone() }.into());
     };
     if let Some(step) = children::learn_budgets(state) {
         return Some(step);

@@ -53,6 +53,7 @@ pub fn need(state: &State, has_input: bool, now: Timestamp) -> Need {
 pub fn awaits(state: &State, now: Timestamp) -> Vec<TaskId> {
     match next(state, now) {
         Step::Perform(Effect::Children(ChildrenEffect::Watch(children))) => children,
+        Step::Perform(Effect::AwaitTasks(tasks)) => tasks,
         _ => Vec::new(),
     }
 }
@@ -70,7 +71,9 @@ impl Effect {
     pub fn is_wait(&self) -> bool {
         matches!(
             self,
-            Self::Children(ChildrenEffect::Watch(_)) | Self::Background(BackgroundEffect::Watch(_))
+            Self::Children(ChildrenEffect::Watch(_))
+                | Self::Background(BackgroundEffect::Watch(_))
+                | Self::AwaitTasks(_)
         )
     }
 }
@@ -109,6 +112,8 @@ pub struct Demand {
     pub need: Need,
     /// It waits for other tasks, and one that is removed or damaged cannot say so.
     pub awaits_others: bool,
+    /// The tasks that it comes after, while it waits for them.
+    pub after: Vec<TaskId>,
     /// The background commands that it waits for. The scheduler's caller wakes it when one ends.
     pub commands: Vec<Seq>,
     pub parent: Option<TaskId>,
@@ -128,9 +133,12 @@ impl Demand {
     pub fn of(state: &State, has_input: bool, now: Timestamp) -> Self {
         let turn = state.conversation.turn.as_ref();
         let need = need(state, has_input, now);
+        let awaited =
+            if matches!(need, Need::At(_) | Need::OnInput) { awaits(state, now) } else { Vec::new() };
         Self {
             need,
-            awaits_others: matches!(need, Need::At(_) | Need::OnInput) && !awaits(state, now).is_empty(),
+            awaits_others: !awaited.is_empty(),
+            after: if state.lifecycle.dependencies.is_waiting { awaited } else { Vec::new() },
             commands: if need == Need::Now { Vec::new() } else { awaited_commands(state, now) },
             parent: state.task.parent.clone(),
             pool: Pool::of(state),

@@ -57,6 +57,8 @@ pub struct Scheduler {
     pools: BTreeMap<Pool, Slots>,
     wall_timers: Timers<Timestamp>,
     steady_timers: Timers<Span>,
+    /// For each task, those that wait until it is done. They are woken once, and enter again if they still wait.
+    dependants: BTreeMap<TaskId, BTreeSet<TaskId>>,
     last_poll: Now,
 }
 
@@ -127,6 +129,11 @@ impl Scheduler {
         let task = self.task(id);
         // A child that cannot write to its parent is noticed when the parent is inspected.
         let parent = task.parent.clone().filter(|_| exit.is_some() || observation == Observation::Unusable);
+        let may_have_ended = exit.is_some()
+            || matches!(
+                observation,
+                Observation::Unusable | Observation::Free(Demand { need: Need::Idle, .. })
+            );
         match observation {
             Observation::Free(demand) if demand.need == Need::Now => {
                 self.handle_demand(id, Demand { rank: rank.unwrap_or(demand.rank), ..demand }, exit, now);
@@ -134,10 +141,13 @@ impl Scheduler {
             Observation::Free(Demand { need: Need::Idle, .. }) | Observation::Unusable => {
                 self.tasks.remove(id);
             }
-            Observation::Free(Demand { need, awaits_others, parent, .. }) => {
+            Observation::Free(Demand { need, awaits_others, parent, after, .. }) => {
                 *task = Task { parent, rechecks: task.rechecks, ..Task::default() };
                 if let Need::At(time) = need {
                     self.wall_timers.set(id, time);
+                }
+                for predecessor in after {
+                    self.dependants.entry(predecessor).or_default().insert(id.clone());
                 }
                 if awaits_others {
                     self.recheck(id, now);
@@ -151,6 +161,9 @@ impl Scheduler {
         }
         if let Some(parent) = parent.filter(|parent| self.tasks.contains_key(parent)) {
             self.wake(&parent);
+        }
+        if may_have_ended {
+            self.dependants.remove(id).iter().flatten().for_each(|dependant| self.wake(dependant));
         }
     }
 

@@ -50,6 +50,7 @@ pub struct Lifecycle {
     pub idle_periods: crate::IdlePeriods,
 
     pub history: crate::History,
+    pub dependencies: crate::dependencies::Dependencies,
 
     pub spent: Spent,
     /// The part of `spent` that a fork took over from its origin.

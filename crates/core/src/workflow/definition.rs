@@ -56,6 +56,9 @@ pub struct Step {
     /// Those written under `needs`, then those that its prompt, `when` and `for_each` read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs: Vec<StepName>,
+    /// Those of `needs` whose answers and files its task gets, as with `--after`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub after: Vec<StepName>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub when: Option<Condition>,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -121,6 +121,7 @@ impl RealHandler {
                 Event::Inspected { folder, trace }
             }
             Effect::Children(effect) => self.children.perform(effect, state).await?,
+            Effect::AwaitTasks(_) => crate::dependencies::wait(&*self.store, state).await,
             Effect::Background(effect) => {
                 self.resources(state)?.keepers.perform(effect, state).await.map_err(lost)?
             }

@@ -122,6 +122,7 @@ fn project(state: &State, record: &Record) -> Option<EventKind> {
 
         Event::ToolsListed(listing) if !listing.faults.is_empty() => note(listing.faults.join("\n")),
         Event::Children(event) => child_event(state, event)?,
+        Event::Dependencies(event) => note(event.describe()),
         Event::History(event) => match event.describe()? {
             (title, details) if details.is_empty() => note(format!("{title}.")),
             (title, details) => note(format!("{title}: {details}")),

@@ -66,6 +66,9 @@ impl Tasks {
                 let (owner, budget) = self.spent_budget(&task.id).unwrap_or((task.id.clone(), None));
                 vec![on(&owner, "go on, give it more", "resume", budget_flag(budget))]
             }
+            (Some(BlockKind::Dependency), _) => {
+                vec![resume("start it anyway, from the files as they are then", "")]
+            }
             (Some(BlockKind::Check), _) => vec![resume("try again, with or without a fix of your own", "")],
             (Some(BlockKind::Storage), _) if !is_in_fleet => {
                 vec![resume("go on, once the disk can be written", "")]

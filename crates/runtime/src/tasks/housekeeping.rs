@@ -59,6 +59,10 @@ impl Tasks {
         if let Some(status) = status.as_ref().filter(|status| !status.state.is_finished() && !force) {
             return Err(unfinished(&format!("is {}", status.state)));
         }
+        if !force && let Some((_, waiting)) = self.awaited()?.iter().find(|(awaited, _)| awaited == task) {
+            let hint = "let that one start, or cancel it; --force removes this one, and that one then blocks";
+            return Err(Error::refused(format!("task {waiting} waits for task {task}")).with_hint(hint));
+        }
         if force && status.is_some() {
             // A fleet's host may be gone for good. If it is not, it ends the commands of a removed task.
             let waits_for_a_host = || {
@@ -89,6 +93,10 @@ impl Tasks {
         self.erase(task, journal)
     }
 
+    fn awaited(&self) -> Result<Vec<(TaskId, TaskId)>> {
+        crate::dependencies::awaited(&*self.store)
+    }
+
     /// The worktree goes first, since only the log can find it.
     fn erase(&self, task: &TaskId, journal: Box<dyn Journal>) -> Result<()> {
         if self.worktree_root(task).exists() {
@@ -114,7 +122,7 @@ impl Tasks {
     }
 
     /// Removes the tasks that have long been done, failed or cancelled.
-    /// It spares listeners, and any with mail.
+    /// It spares listeners, any with mail, and any that another task waits for.
     pub fn gc(&self, sweep: &Sweep) -> Result<Swept> {
         let Sweep { older_than, dry_run, force } = *sweep;
         let is_old = |time| SystemClock.now().since(time) >= Span::from(older_than);
@@ -122,7 +130,11 @@ impl Tasks {
         if !dry_run {
             self.store.finish_removals();
         }
+        let awaited = self.awaited()?;
         for status in self.list(&Filter::default())? {
+            if awaited.iter().any(|(task, _)| *task == status.id) {
+                continue;
+            }
             let is_listening = status.listener && status.state != basis_tasks_core::TaskState::Cancelled;
             if !status.state.is_finished() || is_listening || !is_old(status.updated) {
                 continue;

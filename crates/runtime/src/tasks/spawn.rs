@@ -9,7 +9,7 @@ use basis_tasks_core::{
 
 use super::{Tasks, inbox::check_text};
 use crate::{
-    Config, Env, Error, Options, Result, children,
+    Config, Env, Error, Options, Result, children, dependencies,
     engine::{Clock, SystemClock},
     instructions, launch,
     options::{self, Resolved},
@@ -40,6 +40,10 @@ pub struct Spawn {
     pub continues: Option<TaskId>,
     /// The [batch](Tasks::batch) to add it to. It keeps its own settings, and shares the batch's budgets and limit.
     pub batch: Option<TaskId>,
+    /// It starts when these tasks are done, with their answers and, in a worktree, from their files.
+    pub after: Vec<TaskId>,
+    /// The branch, tag or commit that the worktree starts from. By default the checkout's commit.
+    pub base: Option<String>,
     pub options: Options,
 }
 
@@ -176,10 +180,12 @@ impl Tasks {
         if let Some(program) = settings.program.as_ref().filter(|_| settings.agent == Agent::Builtin) {
             offer_tools(program, &mut model_context)?;
         }
-        let mut warnings = Vec::new();
+        let (mut warnings, mut instructions_span) = (Vec::new(), None);
         if settings.agent == Agent::Builtin {
             let sandbox = sandbox_of(&settings, &self.data_dir, &self.store.paths(id));
             let found = instructions::gather(&settings.workdir, sandbox, &env, &mut sources)?;
+            instructions_span =
+                Some(model_context.system.trim().len()..found.between(&model_context.system, None).len());
             model_context.system = found.between(&model_context.system, appended_prompt.as_deref()).into();
             warnings = found.warnings;
         }
@@ -201,9 +207,10 @@ impl Tasks {
             children::adopt(parent, &keys, &mut created, &mut env)?;
         }
         let joined = spawn.batch.as_ref().map(|batch| self.join_batch(batch, &mut created)).transpose()?;
-        let mut events = self.plan_history(spawn, &mut created, &mut env)?;
+        let mut events = self.plan_history(spawn, instructions_span, &mut created, &mut env)?;
         events.extend(joined.into_iter().flatten());
         self.check_sandbox(id, &created.settings)?;
+        warnings.extend(dependencies::unseen_files(&*self.store, &spawn.after).filter(|_| !spawn.worktree));
         Ok(Draft { created, events, prompt, env, warnings })
     }
 

@@ -1,5 +1,7 @@
 //! Workflows: reading a file, recording it as a task, and making its steps' tasks.
 
+mod after;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, File},
@@ -10,6 +12,7 @@ use std::{
 
 use basis_tasks_core::{
     Agent, Event, Replayer, SHELL, SandboxMode, State, TaskId,
+    dependencies::ANSWERS_VARIABLE,
     workflow::{Assignment, Defined, StepFlags, StepName, Unit, Work, WorkflowError, WorkflowFile},
 };
 use basis_tasks_store::Paths;
@@ -59,6 +62,11 @@ impl Workflow {
     /// The inputs that have neither a value nor a default.
     pub fn missing_inputs(&self) -> &[String] {
         &self.file.missing
+    }
+
+    /// What is allowed, but probably not meant.
+    pub fn warnings(&self) -> Vec<String> {
+        after::lost_files(&self.file).map(|warning| format!("{}, {warning}", self.origin)).collect()
     }
 
     fn require_inputs(&self) -> Result<()> {
@@ -137,6 +145,7 @@ impl Tasks {
         let step_headers = steps.take_flag("header");
         Connections { step_headers, ..Connections::of(&draft.env) }.save_in(&mut draft.env);
         let defined = Defined { workflow: Arc::new(steps), inputs: workflow.file.inputs.clone(), defaults };
+        draft.warnings.extend(workflow.warnings());
         draft.events.push(Event::Defined(Box::new(defined)));
         let origin = std::path::absolute(spawn.workdir.unwrap_or(".".into()))
             .map_err(|cause| Error::system("find the working directory", cause))?;
@@ -168,7 +177,7 @@ fn take_step_defaults(options: &mut Options, agent: Option<&Agent>) -> BTreeMap<
 }
 
 /// The flags of `spawn` that are no [`Options`].
-const OWN_KEYS: [&str; 4] = ["name", "workdir", "worktree", "setup"];
+const OWN_KEYS: [&str; 5] = ["name", "workdir", "worktree", "setup", "base"];
 
 /// The keys with which a step sets `spawn`'s flags. A listener never answers, so no step is one.
 fn keys() -> Vec<&'static str> {
@@ -185,6 +194,7 @@ fn set(spawn: &mut Spawn, key: &str, value: &Value) -> Result<(), String> {
             spawn.no_worktree = !spawn.worktree;
         }
         "setup" => spawn.setup = Some(text()?),
+        "base" => spawn.base = Some(text()?),
         _ => spawn.options.set(key, value)?,
     }
     Ok(())
@@ -243,6 +253,7 @@ impl Tasks {
         {
             set(&mut spawn, key, value).map_err(|problem| Error::refused(format!("{key}: {problem}")))?;
         }
+        spawn.after = after::tasks_before(&*self.store, parent, unit);
         let workdir = parent.settings.workdir.join(spawn.workdir.unwrap_or_default());
         let real_workdir = workdir.canonicalize().unwrap_or_else(|_| workdir.clone());
         spawn.workdir = Some(real_workdir.clone());
@@ -266,6 +277,12 @@ impl Tasks {
         created.lineage.step_name = Some(parent.name_for_step(unit));
         if let Some(undone) = parent.conversation.worktree.undone.as_ref().filter(|_| !is_command) {
             created.model_context.system = format!("{}\n\n{undone}", created.model_context.system).into();
+        }
+        // A workflow's system prompt has only what `--after` tells of earlier tasks.
+        if let Some(answers) = parent.settings.variables.get(ANSWERS_VARIABLE) {
+            created.settings.variables.insert(ANSWERS_VARIABLE.to_owned(), answers.clone());
+            let (own, earlier) = (&created.model_context.system, &parent.model_context.system);
+            created.model_context.system = format!("{own}\n\n{earlier}").into();
         }
         if is_idempotent && is_command {
             created.model_context.repeatable.insert(SHELL.to_owned());

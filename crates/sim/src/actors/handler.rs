@@ -9,7 +9,7 @@ use basis_tasks_core::{
 };
 use basis_tasks_runtime::{
     engine::{Clock, Handler, Interim},
-    internal::unsent_update,
+    internal::{end_of_wait, unsent_update},
 };
 use basis_tasks_store::{Env, Error, Store};
 use basis_tasks_tools::Keepers;
@@ -74,6 +74,12 @@ impl<'a> SimHandler<'a> {
                 Event::Inspected { folder, trace: self.keepers.settle_trace(folder).await? }
             }
             Effect::Background(effect) => self.keepers.perform(effect, state).await?,
+            Effect::AwaitTasks(_) => loop {
+                if let Some(event) = end_of_wait(&process.store(), state) {
+                    break event;
+                }
+                process.pass(Span::from_millis(250)).await?;
+            },
             Effect::EndProcesses => {
                 self.keepers.end_all().await?;
                 Event::ProcessesEnded

@@ -26,6 +26,7 @@ type UserAction = fn(&Process, &TaskId) -> Result<()>;
 const USER_ACTIONS: &[(usize, Role, UserAction)] = &[
     (10, Role::Verb, senders::send),
     (3, Role::Verb, senders::send_again),
+    (6, Role::Verb, senders::spawn_after),
     (10, Role::Foreign, senders::drop_file),
     (1, Role::Foreign, senders::drop_junk),
     (4, Role::Verb, people::pause),

@@ -2,7 +2,10 @@
 
 use std::{path::Path, sync::Arc};
 
-use basis_tasks_core::{Agent, Budgets, Created, Event, Level, Mail, MessageId, Record, TaskId, UserMessage};
+use basis_tasks_core::{
+    Agent, Budgets, Created, Event, Level, Mail, MessageId, Record, TaskId, UserMessage,
+    dependencies::DependencyEvent,
+};
 use basis_tasks_runtime::engine::Clock;
 use basis_tasks_store::{Disk, DiskFile, Env, Error, Open, Result, Store};
 use serde_json::json;
@@ -50,9 +53,11 @@ pub fn spawn(verb: &Process, task: &TaskId, prompt: Token) -> Result<()> {
     let has_prompt = !scenario.settings.listener && created.settings.agent != Agent::Batch;
     let created = Event::Created(Box::new(created));
     let message = has_prompt.then(|| Arc::new(UserMessage::new(MessageId::prompt(), text)));
+    let after = (scenario.has_dependants && *task != scenario.task).then(|| vec![scenario.task.clone()]);
     let events = [created]
         .into_iter()
         .chain(defined.map(Box::new).map(Event::Defined))
+        .chain(after.map(|tasks| DependencyEvent::Declared { tasks }.into()))
         .chain(message.map(Event::Received));
     let records: Vec<_> =
         (1..).zip(events).map(|(seq, event)| Record { seq, time, receipt: None, event }).collect();
@@ -81,6 +86,18 @@ pub fn send(verb: &Process, task: &TaskId) -> Result<()> {
     let key_prefix = verb.here()?.chance.one_in(2).then_some("key-");
     let message = compose(&mut *verb.here()?, task, key_prefix);
     post(verb, task, message)
+}
+
+/// Spawns a task that comes after the first one.
+pub fn spawn_after(verb: &Process, _: &TaskId) -> Result<()> {
+    if !verb.here()?.scenario.has_dependants {
+        return Ok(());
+    }
+    let task = TaskId::from_seed(format!("after {}", verb.here()?.ledger.token()));
+    let prompt = compose(&mut *verb.here()?, &task, None);
+    spawn(verb, &task, prompt)?;
+    verb.here()?.notify(&Role::Supervisor);
+    Ok(())
 }
 
 /// Repeats a keyed message, whether or not it got through.

@@ -15,6 +15,7 @@ mod batch;
 mod calls;
 mod control;
 mod coverage;
+mod dependencies;
 mod messages;
 mod outcomes;
 mod workflow;
@@ -90,6 +91,8 @@ pub fn judge(driver: &Process) -> Result<()> {
         logs.insert(task, records);
     }
     let mut machine = driver.here()?;
+    let verdict = dependencies::judge(&logs, &mut machine.tally);
+    machine.check(verdict);
     let scenario = machine.scenario.clone();
     if let Some(plan) = &scenario.plan {
         let verdict = workflow::judge(plan, &scenario.task, &logs, &mut machine.tally);

@@ -177,6 +177,8 @@ fn record(seq: Seq, event: Event) -> Record {
 
 fn worktree() -> WorktreeSpec {
     WorktreeSpec {
+        is_base_named: false,
+        instructions: None,
         repository: "/r/.git".into(),
         checkout: "/r".into(),
         root: "/w".into(),

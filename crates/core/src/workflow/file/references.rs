@@ -121,6 +121,9 @@ impl Names<'_> {
         for need in &step.needs {
             needs.push(self.step(need, draft.entry("needs"))?);
         }
+        for earlier in &step.after {
+            needs.push(self.step(earlier, draft.entry("after"))?);
+        }
         if let Some(list) = &step.for_each {
             needs.push(self.step(list, draft.entry("for_each"))?);
         }

@@ -35,6 +35,7 @@ pub fn read_step<'a>(
     let (run, prompt) = (table.take("run"), table.take("prompt"));
     let for_each = table.take("for_each").map(list_name).transpose()?;
     let idempotent = table.take("idempotent").map(Entry::flag).transpose()?.unwrap_or_default();
+    let after = table.take("after").map(names).transpose()?.unwrap_or_default();
     let role = table.take("role").map(|entry| role(entry, roles)).transpose()?;
     let shared = Shared::take(&mut table, flags.names);
     // An unknown key comes first, since it is often a misspelt `run` or `prompt`.
@@ -50,6 +51,7 @@ pub fn read_step<'a>(
     };
     let mut draft = shared.draft(origin, work)?;
     draft.step.for_each = for_each;
+    draft.step.after = after;
     draft.step.idempotent = idempotent;
     let of_role = role.map(|role| role.refuse_the_rest(flags.names)).transpose()?.unwrap_or_default();
     for (key, entry) in of_role.into_iter().chain(rest) {
@@ -104,6 +106,7 @@ impl<'a> Shared<'a> {
             name: origin.key().to_owned().try_into().map_err(|message| origin.fault(message))?,
             work,
             needs: self.needs.map(names).transpose()?.unwrap_or_default(),
+            after: Vec::new(),
             when: self.when.map(condition).transpose()?,
             for_each: None,
             ask_before: self.ask_before.map(Entry::flag).transpose()?.unwrap_or_default(),

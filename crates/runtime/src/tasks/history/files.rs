@@ -2,20 +2,20 @@
 
 use std::{
     ffi::OsStr,
-    ops::ControlFlow,
+    ops::{ControlFlow, Range},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use basis_tasks_core::{
-    Agent, Created, Event, FilesEffect, HistoryEvent, SandboxMode, Settings, SnapshotId, State, TaskId,
-    WorktreeSpec,
+    Agent, CheckoutInstructions, Created, Event, FilesEffect, HistoryEvent, SandboxMode, Settings,
+    SnapshotId, State, TaskId, WorktreeSpec,
 };
 use basis_tasks_repo::{Checkout, Commit, Git, Identity, Snapshot, Worktree};
 use basis_tasks_store::{Position, Store};
 
-use super::merge::remove_trial;
-use crate::{Env, Error, ErrorKind, Result, Spawn, Tasks, layout::WORKTREES};
+use super::{merge::remove_trial, start};
+use crate::{Env, Error, ErrorKind, Result, Spawn, Tasks, dependencies, layout::WORKTREES};
 
 /// What a git hook passes on. In a task's commands it would aim git at the user's own checkout.
 const CHECKOUT_VARIABLES: [&str; 5] =
@@ -33,7 +33,7 @@ pub fn worktree_for(state: &State, env: &Env) -> Result<Worktree> {
     if state.settings.policy.sandbox == SandboxMode::Off {
         return Ok(worktree);
     }
-    let data_dir = spec.root.ancestors().nth(2).map(Path::to_owned);
+    let data_dir = spec.data_dir().map(Path::to_owned);
     Ok(worktree.sandboxed(data_dir.into_iter().chain(state.settings.policy.hide.iter().cloned()).collect()))
 }
 
@@ -84,13 +84,17 @@ pub(crate) async fn perform(effect: FilesEffect, state: &State, store: Arc<dyn S
     let failed = |error: Error| HistoryEvent::FilesFailed {
         cause: error.hint().map_or_else(|| error.to_string(), |hint| format!("{error}; {hint}")),
     };
-    outcome.unwrap_or_else(failed).into()
+    outcome.unwrap_or_else(|error| failed(error).into())
 }
 
-fn try_perform(effect: &FilesEffect, state: &State, store: &dyn Store) -> Result<HistoryEvent> {
+fn try_perform(effect: &FilesEffect, state: &State, store: &dyn Store) -> Result<Event> {
     let env = store.env(&state.task.id)?;
     let worktree = worktree_for(state, &env)?;
     let event = match effect {
+        FilesEffect::MergePredecessors => return start::merge_predecessors(store, state, &worktree, &env),
+        FilesEffect::ReadInstructions => {
+            return start::read_instructions(store, state, &worktree, &env).map(Event::from);
+        }
         FilesEffect::Create => HistoryEvent::Snapshotted {
             files: id_of(&worktree.create(&spec_of(state)?.base.parse()?)?),
             left_out: None,
@@ -98,7 +102,7 @@ fn try_perform(effect: &FilesEffect, state: &State, store: &dyn Store) -> Result
         FilesEffect::Snapshot => {
             let Snapshot { commit, left_out } = worktree.snapshot()?;
             let left_out = left_out.map(|words| basis_tasks_core::clip(&words, 1000).into_owned());
-            return Ok(HistoryEvent::Snapshotted { files: id_of(&commit), left_out });
+            return Ok(HistoryEvent::Snapshotted { files: id_of(&commit), left_out }.into());
         }
         FilesEffect::Restore(files) => {
             // `fork` does this too, unless it is cut short.
@@ -115,7 +119,7 @@ fn try_perform(effect: &FilesEffect, state: &State, store: &dyn Store) -> Result
     }
     // Git keeps no empty folder, and the task may work in one.
     worktree.make_folder(&state.settings.workdir)?;
-    Ok(event)
+    Ok(event.into())
 }
 
 pub(super) fn spec_of(state: &State) -> Result<&WorktreeSpec> {
@@ -156,18 +160,27 @@ pub(super) fn unless_missing(snapshot: basis_tasks_repo::Result<Snapshot>) -> Re
 
 impl Tasks {
     /// The records that follow the first. It changes nothing on disk: the task's first turn makes the worktree.
+    ///
+    /// `instructions` is the part of the system prompt that was read from the working directory.
     pub(crate) fn plan_history(
         &self,
         spawn: &Spawn,
+        instructions: Option<Range<usize>>,
         created: &mut Created,
         env: &mut Env,
     ) -> Result<Vec<Event>> {
         let mut events = Vec::new();
         match (spawn.worktree, &spawn.setup) {
-            (true, _) => events.push(self.plan_worktree(spawn, created, env)?),
+            (true, _) => events.push(self.plan_worktree(spawn, instructions, created, env)?),
             (false, Some(_)) => return Err(Error::refused("--setup prepares a worktree; add --worktree")),
+            (false, None) if spawn.base.is_some() => {
+                return Err(Error::refused(
+                    "--base is the commit that a worktree starts from; add --worktree",
+                ));
+            }
             (false, None) => {}
         }
+        events.extend(dependencies::declare(&*self.store, created, &spawn.after)?);
         if let Some(earlier) = &spawn.continues {
             events.push(self.plan_continuation(earlier, created)?);
         }
@@ -175,7 +188,13 @@ impl Tasks {
     }
 
     /// Moves the new task's working directory into a worktree of its own.
-    pub(crate) fn plan_worktree(&self, spawn: &Spawn, created: &mut Created, env: &mut Env) -> Result<Event> {
+    fn plan_worktree(
+        &self,
+        spawn: &Spawn,
+        instructions: Option<Range<usize>>,
+        created: &mut Created,
+        env: &mut Env,
+    ) -> Result<Event> {
         if spawn.setup.as_ref().is_some_and(|command| command.trim().is_empty()) {
             return Err(Error::refused("the setup command is blank; give one, or leave --setup out"));
         }
@@ -185,7 +204,16 @@ impl Tasks {
         let git = Git::new(&*env);
         git.check_version()?;
         let checkout = Checkout::find(&git, &workdir)?;
-        let (base, author) = (checkout.head()?, checkout.identity()?);
+        let (head, author) = (checkout.head()?, checkout.identity()?);
+        let base = match &spawn.base {
+            Some(name) => checkout.commit(name)?.ok_or_else(|| {
+                Error::refused(format!("--base: the repository has no commit {name:?}"))
+                    .with_hint("name a branch, a tag or a commit; `git branch --all` lists the branches")
+            })?,
+            None => head.clone(),
+        };
+        created.sources.git_head = Some(base.to_string());
+        let instructions = instructions.filter(|_| base != head || !spawn.after.is_empty());
         let mut spec = WorktreeSpec {
             repository: checkout.repository().to_owned(),
             checkout: checkout.root().to_owned(),
@@ -196,6 +224,8 @@ impl Tasks {
             author_email: author.email,
             setup: spawn.setup.clone(),
             copy: spawn.copy.clone(),
+            is_base_named: spawn.base.is_some(),
+            instructions: instructions.map(|span| CheckoutInstructions { span, commit: head.to_string() }),
         };
         if [&spec.repository, &spec.checkout, &spec.root].iter().any(|path| path.to_str().is_none()) {
             return Err(Error::refused("a worktree needs a repository and a data dir whose paths are UTF-8"));

@@ -7,6 +7,7 @@ mod files;
 mod merge;
 mod reach;
 mod read;
+mod start;
 mod travel;
 mod work;
 

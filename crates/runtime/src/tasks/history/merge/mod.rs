@@ -4,6 +4,7 @@ mod commands;
 mod queue;
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::{Arc, atomic::AtomicBool},
 };
@@ -15,7 +16,7 @@ use queue::Queue;
 use serde::Serialize;
 
 use super::{FileChange, files::spec_of};
-use crate::{Error, Result, Tasks};
+use crate::{Error, Result, Tasks, dependencies};
 
 /// What a merge did.
 #[derive(Clone, Debug, Serialize)]
@@ -98,7 +99,8 @@ impl Tasks {
     /// Lands the work of tasks that are not working, in order, and returns the outcome of each.
     ///
     /// Each merged result must first pass the person's git hooks and the task's checks, apart from the
-    /// checkout. A task that does not land changes nothing, and holds up no other.
+    /// checkout. A task that does not land changes nothing, and holds up only those that came
+    /// [`after`](crate::Spawn::after) it. Those land after it, wherever they are in `tasks`.
     ///
     /// A batch or a workflow stands for the tasks of [`with_worktrees`](Self::with_worktrees), each with an
     /// outcome of its own, which `progress` names. Of those, one that is not done is left.
@@ -119,13 +121,16 @@ impl Tasks {
         }
         options.validate(reached.len())?;
         let mut queue = Queue::new(self, options, &progress);
-        let land = |task| {
+        let mut outcomes = BTreeMap::new();
+        for at in dependencies::in_order(&*self.store, &reached) {
+            let task = &reached[at];
             let is_wanted = if tasks.contains(task) { Ok(()) } else { self.require_done(task) };
             let outcome = is_wanted.and_then(|()| queue.land(task));
+            queue.left.extend(outcome.is_err().then(|| task.clone()));
             progress(task, MergeProgress::Ended(&outcome));
-            outcome
-        };
-        Ok(reached.iter().map(land).collect())
+            outcomes.insert(at, outcome);
+        }
+        Ok(outcomes.into_values().collect())
     }
 
     /// Unfinished work lands only if a person names its task.

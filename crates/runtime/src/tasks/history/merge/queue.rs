@@ -11,7 +11,7 @@ use super::{
 };
 use crate::tasks::history::merge;
 use crate::{
-    Error, Message, Replied, Result, Tasks,
+    Error, Message, Replied, Result, Tasks, dependencies,
     tasks::history::{FileChange, files::spec_of, travel::not_made_yet},
 };
 
@@ -30,6 +30,8 @@ pub(super) struct Queue<'a> {
     target: Option<Target>,
     /// A hook that a sandboxed task of this queue has changed.
     changed_hook: Option<String>,
+    /// The tasks that did not land.
+    pub left: Vec<TaskId>,
 }
 
 /// Why a task did not land.
@@ -61,10 +63,22 @@ impl<'a> Queue<'a> {
         options: &'a MergeOptions,
         progress: &'a dyn Fn(&TaskId, MergeProgress<'_>),
     ) -> Self {
-        Self { tasks, options, progress, target: None, changed_hook: None }
+        Self { tasks, options, progress, target: None, changed_hook: None, left: Vec::new() }
+    }
+
+    /// A task has the work of those that it came after, and would land it for them.
+    fn require_predecessors_landed(&self, task: &TaskId) -> Result<()> {
+        self.options.require_going()?;
+        let before = dependencies::with_predecessors(&*self.tasks.store, task);
+        match self.left.iter().find(|left| *left != task && before.contains(left)) {
+            Some(left) => Err(Error::refused(format!("it came after task {left}, which did not land"))
+                .with_hint("put that right, then merge both again")),
+            None => Ok(()),
+        }
     }
 
     pub fn land(&mut self, task: &TaskId) -> Result<Merged> {
+        self.require_predecessors_landed(task)?;
         // The answer to a request says how a conflict was resolved, and not what the work is.
         let mut answer = None;
         let mut requests = 0;
@@ -102,6 +116,9 @@ impl<'a> Queue<'a> {
         let landing = Landing { tasks, options, progress, state, worktree: &worktree, answer };
         let work = worktree.work()?;
         landing.require_sound(&work)?;
+        for source in worktree.unlanded_sources(&target.tip()?) {
+            landing.warn(&format!("it started from the work of task {source}, which lands with it"));
+        }
         for _ in 0..MAX_ATTEMPTS {
             let merge = Merge::plan(&worktree, &work, target)?;
             if let Some(merged) = landing.attempt(&merge, target)? {
@@ -259,7 +276,7 @@ impl Landing<'_> {
         }
         self.options.require_going()?;
         if self.options.dry_run {
-            target.assume(&commits.tip);
+            merge.assume(&commits, target)?;
             return Ok(unmoved(commits.tip));
         }
         Ok(merge.land(&commits, target)?)
