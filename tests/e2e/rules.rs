@@ -87,11 +87,11 @@ fn rules_tells_what_would_become_of_a_call() {
 #[test]
 fn a_rule_that_cannot_be_kept_is_refused_at_spawn() {
     let machine = Machine::new();
-    machine.write_config("[agents.other]\ncommand = 'true'");
+    machine.write_config("[agents.codex]\ncommand = 'true'");
     for (flags, told) in [
         (&["--deny", "shell(git push"][..], PUSH),
         (&["--ask-after", PUSH], "only tool names"),
-        (&["--deny", PUSH, "--agent", "other"], "cannot be enforced"),
+        (&["--deny", PUSH, "--agent", "codex"], "confine it with --sandbox"),
         (&["--hide", "x", "--sandbox", "off"], "cannot be enforced"),
         (&["--profile", "nite"], "use night"),
     ] {

@@ -1,8 +1,6 @@
 //! The agent's process and its pipes, and its conversation: the one that it had, or else a new one.
 
 use std::{
-    collections::BTreeMap,
-    ffi::OsString,
     io,
     path::Path,
     process::Stdio,
@@ -11,30 +9,37 @@ use std::{
 };
 
 use agent_client_protocol::{
-    Agent, Client, ConnectTo, Error, ErrorCode, Lines, is_incoming_transport_closed,
+    Agent, Client, ConnectTo, Error, ErrorCode, Lines, UntypedMessage, is_incoming_transport_closed,
     schema::ProtocolVersion,
     v1::{
         ConnectionTo,
         schema::{
-            Implementation, InitializeRequest, LoadSessionRequest, NewSessionRequest, ResumeSessionRequest,
-            SessionConfigOption, SessionConfigOptionCategory, SessionId, SessionUpdate,
+            AgentCapabilities, AuthenticateRequest, ClientCapabilities, ClientSessionCapabilities,
+            Implementation, InitializeRequest, LoadSessionRequest, NewSessionRequest, NoticeCapabilities,
+            ResumeSessionRequest, SessionConfigOption, SessionConfigOptionCategory, SessionId, SessionUpdate,
             SetSessionConfigOptionRequest,
         },
     },
 };
-use basis_tasks_core::{MAX_KEPT_BYTES, OutsidePrompt, Wording, repair_json_line};
+use basis_tasks_core::{MAX_KEPT_BYTES, Wording, repair_json_line};
 use futures_util::{sink, stream};
+use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
     time::timeout,
 };
 
-use crate::{presets::asking_variable, transcript::text_of};
+use crate::{
+    failure::{describe, without_stack_trace},
+    setup::Setup,
+    transcript::text_of,
+};
 
 /// Room for the longest answer, escaped.
 const MAX_LINE_BYTES: u64 = 4 * MAX_KEPT_BYTES as u64;
-const LAST_WORDS_BYTES: usize = 1024;
+/// Room for an error and the stack trace after it.
+const LAST_WORDS_BYTES: usize = 16 << 10;
 /// The time to save a conversation and leave, once standard input has closed.
 const LEAVING: Duration = Duration::from_secs(2);
 
@@ -44,14 +49,8 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub fn start(
-        outside_prompt: &OutsidePrompt,
-        env: &BTreeMap<OsString, OsString>,
-    ) -> io::Result<(Self, impl ConnectTo<Client> + use<>)> {
-        let (program, args) =
-            outside_prompt.agent.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        let mut command = Command::new(program);
-        command.args(args).envs(env).envs(asking_variable(outside_prompt)).kill_on_drop(true);
+    pub fn start(mut command: Command) -> io::Result<(Self, impl ConnectTo<Client> + use<>)> {
+        command.kill_on_drop(true);
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
@@ -79,7 +78,7 @@ impl Program {
 
     pub fn last_words(&self) -> String {
         let bytes = self.last_words.0.lock().unwrap_or_else(PoisonError::into_inner);
-        String::from_utf8_lossy(&bytes).trim().to_owned()
+        without_stack_trace(&String::from_utf8_lossy(&bytes))
     }
 }
 
@@ -141,41 +140,75 @@ impl Session {
     ) -> Result<Option<String>, Error> {
         let is_for_model =
             |option: &&SessionConfigOption| option.category == Some(SessionConfigOptionCategory::Model);
-        let Some(option) = self.options.iter().find(is_for_model) else {
-            return Ok(Some("offers no choice of model; leave out --model, and set it in the agent".into()));
+        let chosen = match self.options.iter().find(is_for_model) {
+            Some(option) => {
+                let request = SetSessionConfigOptionRequest::new(self.id.clone(), option.id.clone(), model);
+                agent.send_request(request).block_task().await.map(drop)
+            }
+            // The older way, which gemini has.
+            None => {
+                let request = UntypedMessage::new(
+                    "session/set_model",
+                    json!({"sessionId": self.id, "modelId": model}),
+                )?;
+                agent.send_request(request).block_task().await.map(drop)
+            }
         };
-        let request = SetSessionConfigOptionRequest::new(self.id.clone(), option.id.clone(), model);
-        match agent.send_request(request).block_task().await {
-            Ok(_) => Ok(None),
+        match chosen {
+            Ok(()) => Ok(None),
             Err(error) if is_incoming_transport_closed(&error) => Err(error),
-            Err(error) => Ok(Some(format!("refuses the model {model}: {error}"))),
+            Err(error) if error.code == ErrorCode::METHOD_NOT_FOUND => {
+                Ok(Some("offers no choice of model; leave out --model, and set it in the agent".into()))
+            }
+            Err(error) => Ok(Some(format!("refuses the model {model}: {}", describe(&error)))),
         }
     }
 }
 
 pub(crate) async fn open(
     agent: &ConnectionTo<Agent>,
-    outside_prompt: &OutsidePrompt,
+    setup: &Setup<'_>,
     workdir: &Path,
 ) -> Result<Session, Error> {
     let us = Implementation::new("basis-tasks", env!("CARGO_PKG_VERSION"));
-    let hello = InitializeRequest::new(ProtocolVersion::V1).client_info(us);
-    let able = agent.send_request(hello).block_task().await?.agent_capabilities;
+    // Without this, claude and codex send their warnings as the model's words.
+    let notices = ClientSessionCapabilities::new().notices(NoticeCapabilities::new());
+    let hello = InitializeRequest::new(ProtocolVersion::V1)
+        .client_info(us)
+        .client_capabilities(ClientCapabilities::new().session(notices));
+    let hello = agent.send_request(hello).block_task().await?;
+    let open = || open_session(agent, setup, &hello.agent_capabilities, workdir);
+    let is_offered = |method: &&str| hello.auth_methods.iter().any(|it| it.id().to_string() == *method);
+    // Only when the agent has no login, since a key would replace it.
+    match (open().await, setup.key_method().filter(is_offered)) {
+        (Err(error), Some(method)) if error.code == ErrorCode::AUTH_REQUIRED => {
+            authenticate(agent, method).await?;
+            open().await
+        }
+        (opened, _) => opened,
+    }
+}
+
+pub(crate) async fn authenticate(agent: &ConnectionTo<Agent>, method: &'static str) -> Result<(), Error> {
+    agent.send_request(AuthenticateRequest::new(method)).block_task().await.map(drop)
+}
+
+async fn open_session(
+    agent: &ConnectionTo<Agent>,
+    setup: &Setup<'_>,
+    able: &AgentCapabilities,
+    workdir: &Path,
+) -> Result<Session, Error> {
+    let (outside_prompt, meta) = (setup.outside_prompt, setup.session_meta());
     if let Some(id) = outside_prompt.session.clone().map(SessionId::new) {
         // Only loading replays the history, which tells whether a message was heard.
         let wants_history = able.load_session && outside_prompt.prompt.maybe_unheard.is_some();
         let reopened = if able.session_capabilities.resume.is_some() && !wants_history {
-            agent
-                .send_request(ResumeSessionRequest::new(id.clone(), workdir))
-                .block_task()
-                .await
-                .map(|it| it.config_options)
+            let request = ResumeSessionRequest::new(id.clone(), workdir).meta(meta.clone());
+            agent.send_request(request).block_task().await.map(|it| it.config_options)
         } else if able.load_session {
-            agent
-                .send_request(LoadSessionRequest::new(id.clone(), workdir))
-                .block_task()
-                .await
-                .map(|it| it.config_options)
+            let request = LoadSessionRequest::new(id.clone(), workdir).meta(meta.clone());
+            agent.send_request(request).block_task().await.map(|it| it.config_options)
         } else {
             Err(Error::method_not_found())
         };
@@ -188,29 +221,41 @@ pub(crate) async fn open(
             Err(_) => {}
         }
     }
-    let new = agent.send_request(NewSessionRequest::new(workdir)).block_task().await?;
+    let new = agent.send_request(NewSessionRequest::new(workdir).meta(meta)).block_task().await?;
     Ok(Session { id: new.session_id, is_reopened: false, options: new.config_options.unwrap_or_default() })
 }
 
-/// The end of a replayed history. The rest is in our log already.
+/// Whether a replayed history ends in the message that the agent may have missed.
 #[derive(Default)]
 pub(crate) struct Replay {
+    /// What the user said after the agent's last words.
     unanswered: String,
+    /// How often the history has the message.
+    copies: usize,
+    is_last_message: bool,
 }
 
 impl Replay {
-    pub fn receive(&mut self, update: &SessionUpdate) {
+    pub fn receive(&mut self, update: &SessionUpdate, wording: &Wording) {
         match update {
-            SessionUpdate::UserMessageChunk(chunk) => self.unanswered += &text_of(&chunk.content),
+            SessionUpdate::UserMessageChunk(chunk) => {
+                let text = text_of(&chunk.content);
+                let is_message = wording.maybe_unheard.as_deref().map(str::trim) == Some(text.trim());
+                self.copies += usize::from(is_message);
+                self.is_last_message = is_message || self.is_last_message && text == wording.reopened;
+                self.unanswered += &text;
+            }
             SessionUpdate::AgentMessageChunk(_) | SessionUpdate::ToolCall(_) => self.unanswered.clear(),
             _ => {}
         }
     }
 
     pub fn choose<'a>(&self, session: &Session, wording: &'a Wording) -> &'a str {
+        // claude replays its own error as an answer, so only the count tells this message from an earlier one.
+        let is_new_copy = self.is_last_message && self.copies > wording.earlier_copies;
         match &wording.maybe_unheard {
             _ if !session.is_reopened => &wording.fresh,
-            Some(message) if !self.unanswered.contains(message.trim()) => message,
+            Some(message) if !is_new_copy && !self.unanswered.contains(message.trim()) => message,
             _ => &wording.reopened,
         }
     }

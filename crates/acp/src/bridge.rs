@@ -16,16 +16,17 @@ use agent_client_protocol::{
     Agent, Client, Error, ErrorCode, UntypedMessage, is_incoming_transport_closed, on_receive_notification,
     on_receive_request,
 };
-use basis_tasks_core::{
-    OutsidePrompt, PermissionDecision, PromptEnd, Report, Span, Stop, Urgency, Usage, clip,
-};
+use basis_tasks_core::{OutsidePrompt, PermissionDecision, PromptEnd, Report, Span, Stop, Urgency, Usage};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::agent::Program;
 use crate::agent::{self, Replay};
+use crate::failure::{self, Failure, describe, without_stack_trace};
+use crate::presets::Preset;
+use crate::rules::{ResolvePaths, Rules};
+use crate::setup::{Setup, why_rules_cannot_hold};
 use crate::spool::Spool;
-use crate::transcript;
 use crate::transcript::Transcript;
 
 /// How often the spool is looked at for decisions and requests to stop.
@@ -47,11 +48,14 @@ pub async fn run(
     env: &BTreeMap<OsString, OsString>,
     spool: &Spool,
     mask: &dyn Fn(&str) -> String,
+    resolve: ResolvePaths<'_>,
 ) -> io::Result<()> {
-    let transcript = Transcript::new(outside_prompt, spool.writer(mask)?);
+    let transcript = Transcript::new(Rules { outside_prompt, resolve }, spool.writer(mask)?);
     let (sender, messages) = mpsc::channel(QUEUED_MESSAGES);
+    let setup = Setup::new(outside_prompt, env);
     let mut bridge = Bridge {
         outside_prompt,
+        setup: &setup,
         spool,
         transcript,
         messages,
@@ -61,7 +65,7 @@ pub async fn run(
         last_heard: Instant::now(),
         cancelled_at: None,
     };
-    let end = bridge.run(env, sender).await;
+    let end = bridge.run(sender).await;
     bridge.finish(end)
 }
 
@@ -83,6 +87,8 @@ enum Halt {
     Gone,
     Silent(Span),
     Refused(Error),
+    /// The key that it had stored was refused, and it now has the environment's.
+    KeyReplaced,
     /// It cannot work as it was asked to.
     Unfit(String),
     Io(io::Error),
@@ -102,6 +108,7 @@ impl From<Error> for Halt {
 
 struct Bridge<'a> {
     outside_prompt: &'a OutsidePrompt,
+    setup: &'a Setup<'a>,
     spool: &'a Spool,
     transcript: Transcript<'a>,
     messages: mpsc::Receiver<Message>,
@@ -114,8 +121,17 @@ struct Bridge<'a> {
 }
 
 impl Bridge<'_> {
-    async fn run(&mut self, env: &BTreeMap<OsString, OsString>, sender: mpsc::Sender<Message>) -> PromptEnd {
-        let (mut program, transport) = match Program::start(self.outside_prompt, env) {
+    async fn run(&mut self, sender: mpsc::Sender<Message>) -> PromptEnd {
+        // Such a rule is refused at spawn, but a parent hands its own down.
+        let agent = &self.outside_prompt.agent;
+        if let Some(why) = why_rules_cannot_hold(agent).filter(|_| self.has_rules()) {
+            return PromptEnd::NeedsPerson(format!(
+                "--deny and --ask-before cannot be enforced for {}: {why}",
+                agent.name
+            ));
+        }
+        let (mut program, transport) = match self.setup.command(self.spool.folder()).and_then(Program::start)
+        {
             Ok(started) => started,
             Err(error) => {
                 let program = self.outside_prompt.agent.command.first().map_or("", String::as_str);
@@ -166,7 +182,7 @@ impl Bridge<'_> {
         program: &mut Program,
     ) -> Result<StopReason, Halt> {
         let (outside_prompt, workdir) = (self.outside_prompt, std::env::current_dir()?);
-        let session = self.attend(agent, program, agent::open(agent, outside_prompt, &workdir)).await?;
+        let session = self.attend(agent, program, agent::open(agent, self.setup, &workdir)).await?;
         if self.spool.stop_request().is_some() {
             return Err(Halt::Stopped);
         }
@@ -179,7 +195,19 @@ impl Bridge<'_> {
         self.transcript.writer.sync()?;
         self.session = Some(session.id.clone());
         let prompt = agent.send_request(PromptRequest::new(session.id, vec![text.to_owned().into()]));
-        let response = self.attend(agent, program, prompt.block_task()).await?;
+        let response = match (self.attend(agent, program, prompt.block_task()).await, self.setup.key_method())
+        {
+            (Err(Halt::Refused(error)), Some(method))
+                if wants_login(&error) && self.setup.has_stored_other_key() =>
+            {
+                self.attend(agent, program, agent::authenticate(agent, method)).await?;
+                return Err(Halt::KeyReplaced);
+            }
+            (response, _) => response?,
+        };
+        if self.cancelled_at.is_none() {
+            self.transcript.check_open_calls();
+        }
         if let Some(usage) = usage_of(&response) {
             self.transcript.writer.report(Report::Used(usage))?;
         }
@@ -222,11 +250,13 @@ impl Bridge<'_> {
     fn receive(&mut self, agent: &ConnectionTo<Agent>, message: Message) -> Result<(), Halt> {
         self.last_heard = Instant::now();
         match message {
-            Message::Update(update) if self.session.is_none() => self.replay.receive(&update),
+            Message::Update(update) if self.session.is_none() => {
+                self.replay.receive(&update, &self.outside_prompt.prompt)
+            }
             Message::Update(update) => self.transcript.update(update)?,
             Message::Permission(_, responder) if self.session.is_none() => respond(responder, None),
             Message::Permission(request, responder) => {
-                let (call, decision) = self.transcript.ask(request.tool_call)?;
+                let (call, decision) = self.transcript.ask(request.tool_call, request.meta.as_ref())?;
                 let question = Question { call, options: request.options, responder };
                 match decision {
                     Some(PermissionDecision::Allow) if self.stop_request().is_none() => {
@@ -272,6 +302,10 @@ impl Bridge<'_> {
         }
     }
 
+    fn has_rules(&self) -> bool {
+        !self.outside_prompt.ask_before.is_empty() || !self.outside_prompt.deny.is_empty()
+    }
+
     fn stop_request(&self) -> Option<Urgency> {
         self.cancelled_at.map(|_| Urgency::Now).or_else(|| self.spool.stop_request())
     }
@@ -280,6 +314,7 @@ impl Bridge<'_> {
         let session = self.session.clone().ok_or(Halt::Stopped)?;
         if self.cancelled_at.is_none() {
             self.cancelled_at = Some(Instant::now());
+            self.transcript.is_cancelled = true;
             agent.send_notification(CancelNotification::new(session))?;
         }
         Ok(self.withdraw_questions()?)
@@ -296,7 +331,7 @@ impl Bridge<'_> {
     fn allow(&mut self, question: Question) -> io::Result<()> {
         let find = |kind| question.options.iter().find(|option| option.kind == kind);
         // A standing permission would let later calls pass a person unseen.
-        let is_unguarded = self.outside_prompt.ask_before.is_empty() && self.outside_prompt.deny.is_empty();
+        let is_unguarded = !self.has_rules() && self.setup.preset != Some(Preset::Codex);
         let always = find(PermissionOptionKind::AllowAlways).filter(|_| is_unguarded);
         let Some(option) = find(PermissionOptionKind::AllowOnce).or(always) else {
             return self.reject(question, "The agent offered no way to allow this call alone.");
@@ -322,18 +357,11 @@ impl Bridge<'_> {
         if let Some(tool) = &self.transcript.unasked {
             return PromptEnd::NeedsPerson(format!(
                 "{name} used {tool} without asking, so --ask-before and --deny cannot hold it back. \
-                 Set {name} to ask for permission"
+                 Set {name} to ask for permission, or confine it with --sandbox"
             ));
         }
         match result {
-            Ok(StopReason::EndTurn) if self.cancelled_at.is_none() => match self.transcript.last_chunk() {
-                notice if transcript::is_goose_failure(notice) => {
-                    let cause = notice.lines().next().unwrap_or_default();
-                    PromptEnd::Lost(format!("{name} reported an error: {}", clip(cause, 1024)))
-                }
-                notice if transcript::is_goose_turn_limit(notice) => PromptEnd::Answered(Stop::Length),
-                _ => PromptEnd::Answered(Stop::Finished),
-            },
+            Ok(StopReason::EndTurn) if self.cancelled_at.is_none() => self.end_of_turn(),
             _ if self.cancelled_at.is_some() => PromptEnd::Interrupted,
             Err(Halt::Stopped) => PromptEnd::Interrupted,
             Ok(StopReason::MaxTokens | StopReason::MaxTurnRequests) => PromptEnd::Answered(Stop::Length),
@@ -344,12 +372,37 @@ impl Bridge<'_> {
                 exit.as_deref().unwrap_or("closed its output")
             )),
             Err(Halt::Silent(limit)) => lost(format!("was silent for {limit} without ending its turn")),
-            Err(Halt::Refused(error)) if error.code == ErrorCode::AUTH_REQUIRED => PromptEnd::NeedsPerson(
-                format!("{name} wants a login: {error}. Run it once by hand to log in"),
-            ),
-            Err(Halt::Refused(error)) => lost(format!("reported an error: {error}")),
+            Err(Halt::Refused(error)) if wants_login(&error) => PromptEnd::NeedsPerson(format!(
+                "{name} wants a login: {}. Run it once by hand to log in, or set its key and `resume`",
+                describe(&error)
+            )),
+            Err(Halt::Refused(error)) if error == Error::internal_error() => {
+                lost("had an internal error".into())
+            }
+            // The protocol gave the cause, so what else the agent printed would only bury it.
+            Err(Halt::Refused(error)) => {
+                PromptEnd::Lost(format!("{name} reported an error: {}", describe(&error)))
+            }
+            Err(Halt::KeyReplaced) => PromptEnd::Lost(format!(
+                "the key that {name} had stored was refused, so it got the environment's"
+            )),
             Err(Halt::Unfit(cause)) => PromptEnd::NeedsPerson(format!("{name} {cause}")),
             Err(Halt::Io(error)) => lost(format!("was stopped: {error}")),
+        }
+    }
+
+    /// codex, gemini and goose end a turn that failed as they do one that succeeded.
+    fn end_of_turn(&self) -> PromptEnd {
+        let (name, notice) = (&self.outside_prompt.agent.name, self.transcript.last_chunk());
+        let failed =
+            |cause| PromptEnd::Lost(format!("{name} reported an error: {}", without_stack_trace(cause)));
+        match self.transcript.failure {
+            Some(Failure::SystemError) if notice.trim().is_empty() => failed("its turn failed"),
+            Some(Failure::SystemError) => failed(notice),
+            Some(Failure::CutStream) => failed("its model's reply broke off at every try"),
+            None if failure::is_goose_failure(notice) => failed(notice.lines().next().unwrap_or_default()),
+            None if failure::is_goose_turn_limit(notice) => PromptEnd::Answered(Stop::Length),
+            None => PromptEnd::Answered(Stop::Finished),
         }
     }
 
@@ -364,6 +417,11 @@ impl Bridge<'_> {
         self.transcript.writer.report(Report::Ended(end))?;
         self.transcript.writer.sync()
     }
+}
+
+/// gemini passes on its model's HTTP status as the code.
+fn wants_login(error: &Error) -> bool {
+    error.code == ErrorCode::AUTH_REQUIRED || i32::from(error.code) == 401
 }
 
 fn respond(responder: Responder<RequestPermissionResponse>, option: Option<&PermissionOption>) {

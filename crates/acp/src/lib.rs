@@ -6,10 +6,15 @@
 
 mod agent;
 mod bridge;
+mod failure;
 mod presets;
+mod rules;
+mod setup;
 mod spool;
 mod transcript;
 
 pub use bridge::run;
 pub use presets::{preset, preset_names};
+pub use rules::ResolvePaths;
+pub use setup::why_rules_cannot_hold;
 pub use spool::{Line, Reader, Spool};

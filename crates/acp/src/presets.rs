@@ -1,59 +1,91 @@
 //! The agents that need no entry in the config file.
 
-use basis_tasks_core::{OutsideAgent, OutsidePrompt};
-use serde_json::{Map, Value};
+use basis_tasks_core::OutsideAgent;
 
-use crate::transcript::ALL;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Preset {
+    Claude,
+    Codex,
+    Gemini,
+    Goose,
+    Opencode,
+}
 
-struct Preset {
+struct Entry {
+    preset: Preset,
     name: &'static str,
     command: &'static [&'static str],
     package: &'static str,
 }
 
-const PRESETS: [Preset; 5] = [
-    Preset {
+const ENTRIES: [Entry; 5] = [
+    Entry {
+        preset: Preset::Claude,
         name: "claude",
         command: &["claude-agent-acp"],
         package: "@agentclientprotocol/claude-agent-acp",
     },
-    Preset { name: "codex", command: &["codex-acp"], package: "@agentclientprotocol/codex-acp" },
-    Preset { name: "gemini", command: &["gemini", "--acp"], package: "@google/gemini-cli" },
-    Preset { name: "goose", command: &["goose", "acp"], package: "@aaif/goose-acp" },
-    Preset { name: "opencode", command: &["opencode", "acp"], package: "opencode-ai" },
+    Entry {
+        preset: Preset::Codex,
+        name: "codex",
+        command: &["codex-acp"],
+        package: "@agentclientprotocol/codex-acp",
+    },
+    Entry {
+        preset: Preset::Gemini,
+        name: "gemini",
+        command: &["gemini", "--acp"],
+        package: "@google/gemini-cli",
+    },
+    Entry { preset: Preset::Goose, name: "goose", command: &["goose", "acp"], package: "@aaif/goose-acp" },
+    Entry {
+        preset: Preset::Opencode,
+        name: "opencode",
+        command: &["opencode", "acp"],
+        package: "opencode-ai",
+    },
 ];
 
+impl Preset {
+    /// By the agent's name, or else by the program or npm package that its command runs.
+    pub fn of(agent: &OutsideAgent) -> Option<Self> {
+        let is_run = |entry: &&Entry| {
+            let program = agent.command.first().and_then(|path| path.rsplit('/').next());
+            let is_package = |word: &String| {
+                word.strip_prefix(entry.package).is_some_and(|rest| rest.is_empty() || rest.starts_with('@'))
+            };
+            program == Some(entry.command[0]) || agent.command.iter().any(is_package)
+        };
+        let named = ENTRIES.iter().find(|entry| entry.name == agent.name);
+        Some(named.or_else(|| ENTRIES.iter().find(is_run))?.preset)
+    }
+}
+
 pub fn preset_names() -> impl Iterator<Item = &'static str> {
-    PRESETS.iter().map(|preset| preset.name)
+    ENTRIES.iter().map(|entry| entry.name)
 }
 
 /// A preset, and the npm package that provides its program.
 pub fn preset(name: &str) -> Option<(OutsideAgent, &'static str)> {
-    let preset = PRESETS.iter().find(|preset| preset.name == name)?;
-    let command = preset.command.iter().map(|word| (*word).to_owned()).collect();
-    Some((OutsideAgent { name: name.into(), command, model: None }, preset.package))
+    let entry = ENTRIES.iter().find(|entry| entry.name == name)?;
+    let command = entry.command.iter().map(|word| (*word).to_owned()).collect();
+    Some((OutsideAgent { name: name.into(), command, model: None }, entry.package))
 }
 
-/// The variable that makes an agent ask before the task's guarded tools, where one is known.
-pub(crate) fn asking_variable(outside_prompt: &OutsidePrompt) -> Option<(&'static str, String)> {
-    let mut guarded = outside_prompt.ask_before.iter().chain(&outside_prompt.deny).peekable();
-    guarded.peek()?;
-    match outside_prompt.agent.name.as_str() {
-        "goose" => Some(("GOOSE_MODE", "approve".into())),
-        "opencode" => {
-            // Only the guarded tools: "ask" would loosen what the user's own settings forbid.
-            let own = std::env::var("OPENCODE_PERMISSION").unwrap_or_default();
-            let mut rules: Map<String, Value> = serde_json::from_str(&own).unwrap_or_default();
-            let names = guarded.flat_map(|tool| match tool.as_str() {
-                ALL => vec!["*", "bash", "edit", "read", "webfetch"],
-                "shell" => vec!["bash"],
-                "write_file" | "edit_file" => vec!["edit"],
-                "read_file" => vec!["read"],
-                other => vec![other],
-            });
-            rules.extend(names.map(|name| (name.to_owned(), "ask".into())));
-            Some(("OPENCODE_PERMISSION", Value::Object(rules).to_string()))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_preset_is_known_under_another_name() {
+        for (name, command, preset) in [
+            ("codex", "wrapper", Some(Preset::Codex)),
+            ("work", "/opt/bin/claude-agent-acp", Some(Preset::Claude)),
+            ("work", "npx -y @google/gemini-cli@latest --acp", Some(Preset::Gemini)),
+            ("work", "mine --provider gemini", None),
+        ] {
+            let command = command.split(' ').map(String::from).collect();
+            assert_eq!(Preset::of(&OutsideAgent { name: name.into(), command, model: None }), preset);
         }
-        _ => None,
     }
 }

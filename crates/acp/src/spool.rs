@@ -42,6 +42,10 @@ impl Spool {
         fs::write(self.stop_file(urgency), "")
     }
 
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub(crate) fn decision(&self, call: u32) -> Option<PermissionDecision> {
         [PermissionDecision::Reject, PermissionDecision::Allow]
             .into_iter()

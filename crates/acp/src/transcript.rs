@@ -3,19 +3,25 @@
 use std::{collections::HashMap, io};
 
 use agent_client_protocol::v1::schema::{
-    ContentBlock, PlanEntry, PlanEntryStatus, SessionUpdate, ToolCallContent, ToolCallStatus, ToolCallUpdate,
-    ToolKind,
+    ContentBlock, Meta, PlanEntry, PlanEntryStatus, SessionUpdate, ToolCallContent, ToolCallStatus,
+    ToolCallUpdate,
 };
 use basis_tasks_core::{
-    CallEnd, MAX_KEPT_BYTES, MAX_RESULT_BYTES, OutsideCall, OutsidePrompt, PermissionDecision, PlanStep,
-    Report, StepStatus, clip,
+    CallEnd, MAX_KEPT_BYTES, MAX_RESULT_BYTES, OutsideCall, PermissionDecision, PlanStep, Report, StepStatus,
+    clip,
 };
 use serde_json::Value;
 
-use crate::spool::Writer;
+use crate::{
+    failure::{self, Failure, extension},
+    presets::Preset,
+    rules::{Rules, Tool, Verdict},
+    spool::Writer,
+};
 
 pub(crate) struct Transcript<'a> {
-    outside_prompt: &'a OutsidePrompt,
+    rules: Rules<'a>,
+    preset: Option<Preset>,
     pub writer: Writer<'a>,
     /// Streamed since the last report.
     text: String,
@@ -26,6 +32,9 @@ pub(crate) struct Transcript<'a> {
     numbers: HashMap<String, u32>,
     /// A tool that the task's rules guard, and that the agent used without asking.
     pub unasked: Option<String>,
+    pub failure: Option<Failure>,
+    /// From then on, a call may fail without having begun.
+    pub is_cancelled: bool,
 }
 
 #[derive(Default)]
@@ -36,6 +45,8 @@ struct Call {
     args: Value,
     output: String,
     stage: Stage,
+    /// The agent said that it runs.
+    has_begun: bool,
     has_asked: bool,
     has_waited: bool,
 }
@@ -51,15 +62,18 @@ enum Stage {
 }
 
 impl<'a> Transcript<'a> {
-    pub fn new(outside_prompt: &'a OutsidePrompt, writer: Writer<'a>) -> Self {
+    pub fn new(rules: Rules<'a>, writer: Writer<'a>) -> Self {
         Self {
-            outside_prompt,
+            preset: Preset::of(&rules.outside_prompt.agent),
+            rules,
             writer,
             text: String::new(),
             last_chunk: 0,
             calls: Vec::new(),
             numbers: HashMap::new(),
             unasked: None,
+            failure: None,
+            is_cancelled: false,
         }
     }
 
@@ -72,6 +86,10 @@ impl<'a> Transcript<'a> {
     }
 
     pub fn update(&mut self, update: SessionUpdate) -> io::Result<()> {
+        self.failure = Failure::after(self.failure, &update);
+        if failure::is_retry(&update) {
+            self.text.clear();
+        }
         match update {
             SessionUpdate::AgentMessageChunk(chunk) => self.say(&text_of(&chunk.content)),
             SessionUpdate::ToolCall(call) => {
@@ -94,22 +112,28 @@ impl<'a> Transcript<'a> {
     }
 
     /// Gives the call's number, and the decision unless it is a person's to give.
-    pub fn ask(&mut self, mut update: ToolCallUpdate) -> io::Result<(u32, Option<PermissionDecision>)> {
+    pub fn ask(
+        &mut self,
+        update: ToolCallUpdate,
+        meta: Option<&Meta>,
+    ) -> io::Result<(u32, Option<PermissionDecision>)> {
         let id = update.tool_call_id.to_string();
         if self.numbers.get(&id).is_some_and(|&number| self.calls[number as usize].stage == Stage::Over) {
             self.numbers.remove(&id);
         }
-        // A request may show a preview, such as a diff, where a result would stand.
-        update.fields.content = None;
         let number = self.merge(update);
         self.announce(number)?;
         let call = &mut self.calls[number as usize];
         (call.stage, call.has_asked) = (Stage::Waiting, true);
-        if call.tool.is_among(&self.outside_prompt.deny, &call.args) {
-            return Ok((number, Some(PermissionDecision::Reject)));
-        }
-        if !call.tool.is_among(&self.outside_prompt.ask_before, &call.args) {
-            return Ok((number, Some(PermissionDecision::Allow)));
+        // A request may show a preview, such as a diff, where a result would stand.
+        call.output.clear();
+        // MCP tools aside, codex asks only for what its own sandbox would not let it do.
+        let leaves_sandbox =
+            self.preset == Some(Preset::Codex) && extension(meta, "is_mcp_tool_approval") != true;
+        match self.rules.judge(&call.tool) {
+            Verdict::Deny => return Ok((number, Some(PermissionDecision::Reject))),
+            Verdict::Run if !leaves_sandbox => return Ok((number, Some(PermissionDecision::Allow))),
+            Verdict::Run | Verdict::Ask => {}
         }
         call.has_waited = true;
         self.writer.report(Report::Asked(call.describe(number)))?;
@@ -130,7 +154,7 @@ impl<'a> Transcript<'a> {
 
     pub fn refuse(&mut self, number: u32, why: &str) -> io::Result<()> {
         self.calls[number as usize].output = why.into();
-        self.close(number, CallEnd::NotRun)
+        self.close(number, CallEnd::NotRun, false)
     }
 
     pub fn finish_text(&mut self) -> io::Result<()> {
@@ -143,6 +167,14 @@ impl<'a> Transcript<'a> {
     /// Names the calls that were announced without arguments, since they may have run all the same.
     pub fn finish_calls(&mut self) -> io::Result<()> {
         (0..self.calls.len() as u32).try_for_each(|number| self.announce(number))
+    }
+
+    /// Finds a guarded call that began unasked and has no result, such as a background command.
+    pub fn check_open_calls(&mut self) {
+        let mut open = self.calls.iter().filter(|call| call.has_begun && !call.has_asked);
+        if let Some(call) = open.find(|call| self.rules.guard(&call.tool)) {
+            self.unasked = Some(call.tool.name().into());
+        }
     }
 
     fn say(&mut self, text: &str) -> io::Result<()> {
@@ -158,41 +190,61 @@ impl<'a> Transcript<'a> {
 
     fn progress(&mut self, update: ToolCallUpdate) -> io::Result<()> {
         let status = update.fields.status.unwrap_or_default();
+        let was_stopped = self.was_stopped_before_running(&update);
         let number = self.merge(update);
-        let call = &self.calls[number as usize];
+        let call = &mut self.calls[number as usize];
+        call.has_begun |= status == ToolCallStatus::InProgress && call.stage != Stage::Over;
+        let may_have_run = !was_stopped && (call.has_begun || !self.is_cancelled);
         if status != ToolCallStatus::Pending || call.has_args() {
             self.announce(number)?;
         }
         match status {
-            ToolCallStatus::Completed => self.close(number, CallEnd::Done),
-            ToolCallStatus::Failed => self.close(number, CallEnd::Failed),
+            ToolCallStatus::Completed => self.close(number, CallEnd::Done, true),
+            ToolCallStatus::Failed => self.close(number, CallEnd::Failed, may_have_run),
             _ => Ok(()),
+        }
+    }
+
+    /// Whether a failure comes from the agent's own checks, which it makes before it would ask.
+    fn was_stopped_before_running(&self, update: &ToolCallUpdate) -> bool {
+        let claude = extension(update.meta.as_ref(), "claudeCode");
+        let output = update.fields.raw_output.as_ref().and_then(Value::as_str).unwrap_or_default();
+        match self.preset {
+            Some(Preset::Claude) => {
+                output.starts_with("<tool_use_error>")
+                    || claude["nonExecutionKind"].is_string()
+                    || claude["toolResponse"]["decisionReasonType"].is_string()
+            }
+            // It reports a command that ran as completed, whatever the exit status.
+            Some(Preset::Opencode) => true,
+            _ => false,
         }
     }
 
     fn merge(&mut self, update: ToolCallUpdate) -> u32 {
         let (id, fields) = (update.tool_call_id.to_string(), update.fields);
         let number = *self.numbers.entry(id.clone()).or_insert_with(|| {
-            let mut call = Call { id, ..Call::default() };
-            call.tool.name_from_title(fields.title.as_deref().unwrap_or_default());
-            self.calls.push(call);
+            let tool = Tool::titled(fields.title.as_deref().unwrap_or_default());
+            self.calls.push(Call { id, tool, ..Call::default() });
             self.calls.len() as u32 - 1
         });
         let call = &mut self.calls[number as usize];
         if call.stage == Stage::Over {
             return number;
         }
-        if let Some(name) = fields.name {
-            call.tool.own_name = name.to_ascii_lowercase();
-        }
-        if let Some(kind) = fields.kind.filter(|&kind| kind != ToolKind::Other) {
-            call.tool.kind = kind;
-        }
+        call.tool.update(&fields, self.preset);
         if let Some(title) = fields.title {
             call.title = title;
         }
         if let Some(args) = fields.raw_input {
             call.args = args;
+        }
+        // codex sends a command's output in no other way.
+        if let Some(more) = extension(update.meta.as_ref(), "terminal_output_delta")["data"].as_str() {
+            call.output.push_str(more);
+            if call.output.len() > MAX_KEPT_BYTES {
+                call.output = clip(&call.output, 2 * MAX_RESULT_BYTES).into_owned();
+            }
         }
         let shown = fields.content.iter().flatten().filter_map(shown_text).collect::<Vec<_>>().join("\n");
         match fields.raw_output {
@@ -215,17 +267,15 @@ impl<'a> Transcript<'a> {
         self.writer.sync()
     }
 
-    fn close(&mut self, number: u32, outcome: CallEnd) -> io::Result<()> {
+    fn close(&mut self, number: u32, outcome: CallEnd, may_have_run: bool) -> io::Result<()> {
         let call = &mut self.calls[number as usize];
         if call.stage == Stage::Over {
             return Ok(());
         }
-        let Call { tool, args, output, has_asked, .. } =
+        let Call { tool, output, has_asked, .. } =
             std::mem::replace(call, Call { stage: Stage::Over, ..Call::default() });
-        let is_guarded = tool.is_among(&self.outside_prompt.deny, &args)
-            || tool.is_among(&self.outside_prompt.ask_before, &args);
-        if outcome == CallEnd::Done && !has_asked && is_guarded && tool.acts(&args) {
-            self.unasked = Some(tool.name(&args).into());
+        if may_have_run && !has_asked && self.rules.guard(&tool) {
+            self.unasked = Some(tool.name().into());
         }
         self.writer.report(Report::Returned {
             call: number,
@@ -242,7 +292,7 @@ impl Call {
     }
 
     fn describe(&self, number: u32) -> OutsideCall {
-        let tool = self.tool.name(&self.args).into();
+        let tool = self.tool.name().into();
         OutsideCall { number, id: self.id.clone(), tool, title: self.title.clone(), args: self.args.clone() }
     }
 }
@@ -270,70 +320,4 @@ fn step_of(entry: PlanEntry) -> PlanStep {
         _ => StepStatus::Pending,
     };
     PlanStep::new(entry.content, status)
-}
-
-pub(crate) const ALL: &str = "all";
-
-#[derive(Default)]
-pub(crate) struct Tool {
-    pub kind: ToolKind,
-    /// In lower case. Empty if the agent gave none.
-    pub own_name: String,
-}
-
-impl Tool {
-    /// Agents that send no name begin a call's first title with it.
-    pub fn name_from_title(&mut self, title: &str) {
-        let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-        self.own_name = title.split(|c| !is_in_name(c)).next().unwrap_or_default().to_ascii_lowercase();
-    }
-
-    pub fn name(&self, args: &Value) -> &str {
-        match (self.kind, self.own_name.as_str()) {
-            (ToolKind::Execute, _) | (ToolKind::Other, "shell" | "bash") => "shell",
-            (ToolKind::Edit | ToolKind::Other, "write") => "write_file",
-            (ToolKind::Edit | ToolKind::Delete | ToolKind::Move, _) | (ToolKind::Other, "edit") => {
-                "edit_file"
-            }
-            (ToolKind::Read, _) | (ToolKind::Other, "read") => "read_file",
-            (ToolKind::Other, _) if args["command"].is_string() => "shell",
-            (_, "") => "tool",
-            (_, own) => own,
-        }
-    }
-
-    pub fn is_among(&self, names: &[String], args: &Value) -> bool {
-        // The protocol does not tell a write from an edit, so a rule about either covers both.
-        let changes_files = |name: &str| matches!(name, "write_file" | "edit_file");
-        let ours = self.name(args);
-        names.iter().any(|name| {
-            name == ALL
-                || name == ours
-                || name.eq_ignore_ascii_case(&self.own_name)
-                || (changes_files(name) && changes_files(ours))
-        })
-    }
-
-    /// Whether it can change anything. Agents commonly read and think without asking.
-    pub fn acts(&self, args: &Value) -> bool {
-        matches!(self.name(args), "shell" | "write_file" | "edit_file")
-    }
-}
-
-/// goose ends a turn that failed as it does one that succeeded, with the trouble as its last words. This is
-/// how each such notice begins and ends, in 1.50.0. Each comes as one chunk, unlike a model's own text.
-const GOOSE_FAILURES: [(&str, &str); 5] = [
-    ("Ran into this error: ", "a transient or recoverable error."),
-    ("Ran into this error trying to compact: ", "create a new session"),
-    ("", "\n\nPlease resend your message to try again."),
-    ("The model returned an empty response.", "resend your message to continue."),
-    ("Unable to continue: Context limit still exceeded", ""),
-];
-
-pub(crate) fn is_goose_failure(chunk: &str) -> bool {
-    GOOSE_FAILURES.iter().any(|(start, end)| chunk.starts_with(start) && chunk.trim_end().ends_with(end))
-}
-
-pub(crate) fn is_goose_turn_limit(chunk: &str) -> bool {
-    chunk.starts_with("I've reached the maximum number of actions I can do without user input.")
 }

@@ -117,3 +117,52 @@ fn a_spent_time_budget_stops_it() {
     task.verb("resume").args(&["--time-budget", "1h"]).ok();
     puppet.accept().reopen(&[]).assert_has("outcome unknown");
 }
+
+#[test]
+fn patterns_hold_before_a_call_runs() {
+    let (machine, puppet) = machine();
+    let secret = machine.write("secrets/key", "");
+    std::os::unix::fs::symlink(&secret, secret.parent().unwrap().with_file_name("link")).unwrap();
+    let rules = [
+        "--deny",
+        "shell(git push*),write_file(secrets)",
+        "--ask-before",
+        "shell",
+        "--allow",
+        "shell(git *)",
+    ];
+    let (task, mut agent) = prompted(&machine, &puppet, &rules);
+
+    for (command, decision) in [("git log", "allow_once"), ("make && git -C app push", "reject_once")] {
+        agent.begin_command(command, command);
+        agent.ask_permission(command);
+        assert_eq!(agent.permission(), decision);
+    }
+    for (paths, decision) in [(["a", "b"], "allow_once"), (["a", "link"], "reject_once")] {
+        let locations = paths.map(|path| json!({"path": path}));
+        agent.update(
+            "tool_call",
+            json!({"toolCallId": decision, "title": "Patch", "kind": "edit", "locations": locations}),
+        );
+        agent.ask_permission(decision);
+        assert_eq!(agent.permission(), decision);
+    }
+    agent.begin_command("last", "make");
+    agent.ask_permission("last");
+
+    assert_eq!(task.until_state("blocked")["pending"]["args"], json!({"command": "make"}));
+}
+
+#[test]
+fn an_approval_that_nobody_gives_expires() {
+    let (machine, puppet) = machine();
+    let (_task, mut agent) =
+        prompted(&machine, &puppet, &["--ask-before", "shell(deploy*)", "--ask-timeout", "1s"]);
+
+    agent.begin_command("a", "deploy");
+    agent.ask_permission("a");
+
+    assert_eq!(agent.permission(), "reject_once");
+    agent.obey_cancel();
+    puppet.accept().reopen(&[]).assert_has("Nobody approved");
+}

@@ -123,3 +123,56 @@ fn the_death_of_its_bridge_or_keeper_ends_it_too() {
         assert!(!process::is_alive(agent.pid));
     }
 }
+
+#[test]
+fn a_refusal_keeps_the_work_and_tries_the_fallback_before_it_blocks() {
+    let (machine, puppet) = machine();
+    let spare = agent(&machine, "spare");
+    let (task, mut agent) = prompted(&machine, &puppet, &["--fallback-agent", "spare"]);
+    agent.begin_command("a", "make");
+    agent.end_command("a", "3 files compiled");
+    agent.say("I will not");
+    agent.stop("refusal");
+
+    let mut agent = spare.accept();
+    agent.open().assert_has("3 files compiled").assert_lacks("I will not");
+    agent.say("Nor will I");
+    agent.stop("refusal");
+
+    task.until_state("blocked").to_string().assert_has("spare declined to answer. Nor will I");
+}
+
+#[test]
+fn a_refusal_before_any_work_fails_only_its_message() {
+    let (machine, puppet) = machine();
+    let (task, mut agent) = prompted(&machine, &puppet, &[]);
+    agent.say("I will not");
+    agent.stop("refusal");
+    task.verb("wait").fails(1).assert_has("declined");
+
+    task.send("Paint it");
+
+    assert_eq!(open_although_it_could_load(&mut puppet.accept()), "Paint it");
+}
+
+#[test]
+fn a_message_enters_once_although_the_history_has_an_error_as_its_answer() {
+    let (machine, puppet) = machine();
+    let (task, agent) = prompted(&machine, &puppet, &[]);
+    agent.answer("Built");
+    task.wait();
+    task.send("Build it");
+    let mut agent = puppet.accept();
+    agent.reopen(&[]);
+    let history =
+        [("user", "Build it"), ("agent", "Built"), ("user", "Build it"), ("agent", "Invalid API key")];
+
+    for (history, is_sent_again) in [(&history[..2], true), (&history[..], false)] {
+        agent.refuse(-32000, "Authentication required");
+        drop(agent);
+        task.until_state("blocked");
+        task.verb("resume").ok();
+        agent = puppet.accept();
+        assert_eq!(agent.reopen(history) == "Build it", is_sent_again);
+    }
+}

@@ -13,11 +13,6 @@ pub(super) fn next(state: &State, turn: &Turn, candidate: &Candidate, now: Times
         verdict: Verdict::from_issues(issues),
         usage: None,
     };
-    if candidate.flaw == Some(Flaw::Refused) {
-        let cause = format!("the model declined to answer. {}", clip(&candidate.text, 2000));
-        let outcome = Outcome::Failed(cause.trim_end().into());
-        return Event::TurnEnded { message: turn.message.id.clone(), outcome, forget: true }.into();
-    }
     if candidate.flaw == Some(Flaw::ContextFull) {
         return Event::ModelFailed(Fault::new(FaultClass::Overflow, "the context ended in mid-reply")).into();
     }

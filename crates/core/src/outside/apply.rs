@@ -98,6 +98,10 @@ pub(crate) fn end(state: &mut State, was_stop_requested: bool, finished: &Finish
         Exit::Unknown => PromptEnd::Lost("the outside agent was lost along with its keeper".into()),
         _ => PromptEnd::Lost(format!("the bridge to the outside agent died: {}", finished.describe())),
     });
+    if end == PromptEnd::Answered(Stop::Refused) {
+        refusal(state, &underway.answer);
+        return Some(());
+    }
     let is_answered = matches!(end, PromptEnd::Answered(_));
     if underway.has_acted || is_answered {
         let known = state.conversation.entries.len();
@@ -119,11 +123,7 @@ pub(crate) fn end(state: &mut State, was_stop_requested: bool, finished: &Finish
     }
     match end {
         PromptEnd::Answered(stop) => {
-            let flaw = match stop {
-                Stop::Finished => None,
-                Stop::Length | Stop::Other => Some(Flaw::CutText),
-                Stop::Refused => Some(Flaw::Refused),
-            };
+            let flaw = (stop != Stop::Finished).then_some(Flaw::CutText);
             turn.phase = Phase::Validating(Candidate::new(underway.answer, flaw));
         }
         PromptEnd::Interrupted => {}
@@ -131,6 +131,18 @@ pub(crate) fn end(state: &mut State, was_stop_requested: bool, finished: &Finish
         PromptEnd::NeedsPerson(cause) => fail(request, FaultClass::NeedsPerson, cause),
     }
     Some(())
+}
+
+/// A fault, whose text stays out of the conversation. By the protocol the agent drops a prompt that it
+/// refused, with all that followed, so the next prompt retells the work in a new conversation.
+fn refusal(state: &mut State, text: &str) {
+    if !text.is_empty() {
+        state.conversation.entries.pop_if(|entry| matches!(**entry, Entry::Assistant(_)));
+    }
+    state.lifecycle.outside_session = None;
+    let name = state.outside_agent().map_or("the agent", |agent| &agent.name);
+    let cause = format!("{name} declined to answer. {}", clip(text, 2000));
+    fail(&mut state.conversation.attempt.request, FaultClass::Permanent, cause.trim_end().into());
 }
 
 /// A person's word on a call: an approval, or a denial with its note.

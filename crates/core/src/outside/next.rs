@@ -2,9 +2,9 @@
 
 use super::{state::Gate, wording};
 use crate::{
-    BlockKind, Command, Effect, Event, Fault, FaultClass, Job, OnCrash, OutsideEffect, OutsideEvent,
-    OutsidePrompt, Ownership, PermissionDecision, PromptEnd, Purpose, SandboxMode, Signals, Span, State,
-    Step, Timestamp, Turn, Urgency,
+    BlockKind, Command, Effect, Entry, Event, Fault, FaultClass, Job, OnCrash, Outcome, OutsideEffect,
+    OutsideEvent, OutsidePrompt, Ownership, PermissionDecision, PromptEnd, Purpose, SandboxMode, Signals,
+    Span, State, Step, Timestamp, Turn, Urgency,
     next::budgets,
     recovery::{self, Action},
 };
@@ -19,19 +19,14 @@ const SILENCE_IN_CALL: Span = Span::from_secs(3600);
 /// The next step of a turn that has no prompt under way.
 pub(crate) fn prompt(state: &State, turn: &Turn, now: Timestamp) -> Step {
     let request = &state.conversation.attempt.request;
-    let stop = request.fault.as_ref().map(|fault| consequence(state, fault));
+    let stop = request.fault.as_ref().map(|fault| consequence(state, turn, fault));
     if let Some(event) = stop.or_else(|| budgets::before_request(state, now)) {
         return event.into();
     }
     // Flags like these are refused, but a parent hands its own down.
     let policy = &state.settings.policy;
-    if policy.sandbox != SandboxMode::Off
-        || !policy.ask_after.0.is_empty()
-        || policy.deny.has_patterns()
-        || policy.ask_before.has_patterns()
-    {
-        let reason =
-            "the parent's --sandbox, --ask-after or patterns cannot be enforced for an outside agent";
+    if policy.sandbox != SandboxMode::Off || !policy.ask_after.0.is_empty() {
+        let reason = "the parent's --sandbox or --ask-after cannot be enforced for an outside agent";
         return Event::blocked(BlockKind::Error, reason).into();
     }
     if let Some(retry) = request.retry.as_ref().filter(|retry| now < retry.at) {
@@ -53,7 +48,7 @@ pub(crate) fn prompt(state: &State, turn: &Turn, now: Timestamp) -> Step {
     }
 }
 
-fn consequence(state: &State, fault: &Fault) -> Event {
+fn consequence(state: &State, turn: &Turn, fault: &Fault) -> Event {
     let (attempt, cause) = (&state.conversation.attempt, fault.cause.clone());
     let request = &attempt.request;
     let has_tries = match state.settings.max_retries {
@@ -70,11 +65,33 @@ fn consequence(state: &State, fault: &Fault) -> Event {
         }
     } else if attempt.model + 1 < state.alternatives() {
         Event::ModelSwitched { to: attempt.model + 1, cause }
+    } else if fault.class == FaultClass::Permanent {
+        after_refusal(state, turn, cause)
     } else if was_lost {
         Event::blocked(BlockKind::Error, format!("{cause} (tried {} times)", request.all_failures))
     } else {
         Event::blocked(BlockKind::Error, cause)
     }
+}
+
+/// The last agent has declined. The turn is removed only if that loses nothing.
+fn after_refusal(state: &State, turn: &Turn, cause: String) -> Event {
+    let mut entries = state.conversation.entries.iter().skip(turn.start);
+    let message = turn.message.id.clone();
+    // An agent that was only down, or wanted a login, may yet answer.
+    let earlier = &state.conversation.attempt.request.unusable;
+    let has_other_trouble = earlier.iter().any(|(_, fault)| fault.class != FaultClass::Permanent)
+        || earlier.len() < state.conversation.attempt.model;
+    if entries.all(|entry| matches!(**entry, Entry::User(_))) && !has_other_trouble {
+        return Event::TurnEnded { message, outcome: Outcome::Failed(cause.into()), forget: true };
+    }
+    if state.settings.listener {
+        return Event::TurnAborted { outcome: Outcome::Failed(cause.into()) };
+    }
+    let reason = format!(
+        "{cause}\nThe work so far is kept. `resume` asks again, and `cancel --message {message}` gives the message up."
+    );
+    Event::blocked(BlockKind::Error, reason)
 }
 
 /// Sees the bridge in `command` through to its end, whoever began it.
@@ -149,6 +166,7 @@ fn start(state: &State, command: &Command) -> Option<OutsideEffect> {
         prompt: wording::of_prompt(state, state.conversation.turn.as_ref()?),
         ask_before: settings.policy.ask_before.0.iter().cloned().collect(),
         deny: settings.policy.deny.0.iter().cloned().collect(),
+        allow: settings.policy.allow.0.iter().cloned().collect(),
         silence: settings.stream_timeout,
         silence_in_call: settings.command_timeout.unwrap_or(SILENCE_IN_CALL),
     };

@@ -24,10 +24,13 @@ pub struct OutsidePrompt {
     /// The agent's own name for the conversation so far.
     pub session: Option<String>,
     pub prompt: Wording,
-    /// Tools, or `all`, that wait for a person.
+    /// The rules for calls that wait for a person.
     pub ask_before: Vec<String>,
-    /// Tools, or `all`, that are refused.
+    /// The rules for calls that are refused.
     pub deny: Vec<String>,
+    /// The exceptions to the bare tool names in `ask_before`.
+    #[serde(default)]
+    pub allow: Vec<String>,
     /// The silence after which the agent counts as lost, while none of its calls runs.
     pub silence: Span,
     /// The same, while a call runs.
@@ -41,6 +44,9 @@ pub struct Wording {
     pub reopened: String,
     /// A message that the agent may have missed. It replaces `reopened`, unless the history ends in it.
     pub maybe_unheard: Option<String>,
+    /// How often, at most, the conversation had the same text before that message.
+    #[serde(default)]
+    pub earlier_copies: usize,
     /// For a new conversation: it retells what came before.
     pub fresh: String,
 }

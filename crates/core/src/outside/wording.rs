@@ -31,10 +31,14 @@ pub(super) fn of_prompt(state: &State, turn: &Turn) -> Wording {
         0 => fresh.clone(),
         known => messages(conversation.get(known.max(turn.start)..).unwrap_or_default()),
     };
-    if session.is_some_and(|session| session.may_know_more) {
-        Wording { reopened: GO_ON.into(), maybe_unheard: Some(unreported), fresh }
-    } else {
-        Wording { reopened: unreported, maybe_unheard: None, fresh }
+    match session.filter(|session| session.may_know_more) {
+        Some(session) => {
+            // An entry may have been sent as the end of a longer prompt.
+            let is_copy = |entry: &&Arc<Entry>| matches!(&***entry, Entry::User(text) if unreported.trim_end().ends_with(text.trim()));
+            let earlier_copies = conversation.iter().take(session.known).filter(is_copy).count();
+            Wording { reopened: GO_ON.into(), maybe_unheard: Some(unreported), earlier_copies, fresh }
+        }
+        None => Wording { reopened: unreported, maybe_unheard: None, earlier_copies: 0, fresh },
     }
 }
 

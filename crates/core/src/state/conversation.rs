@@ -149,7 +149,6 @@ pub enum Flaw {
     ContextFull,
     /// It ended for an unknown reason.
     BrokenOff,
-    Refused,
 }
 
 /// The position among the remedies for failed validations.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, os::unix::fs::PermissionsExt, path::Path};
 
-use basis_tasks_acp::{preset, preset_names};
+use basis_tasks_acp::{preset, preset_names, why_rules_cannot_hold};
 use basis_tasks_core::{Agent, Level, OnCrash, OutsideAgent, SandboxMode, Settings};
 use serde_json::Value as Json;
 
@@ -156,20 +156,18 @@ pub(super) fn check(settings: &Settings, flags: &Options) -> Result<(), BadSetti
     let Agent::Outside(agents) = &settings.agent else { return Ok(()) };
     const SPENDING: &str = "it does not tell what it spends while it works; use --time-budget or --deadline";
     const GOES_ON: &str = "it does not wait after a call; use --ask-before or --check";
-    const BY_NAME: &str = "its calls cannot be held to a pattern; name whole tools, or none";
     const ITS_OWN: &str = "it has its own setting for this";
     let (policy, budgets) = (&settings.policy, &settings.budgets);
     let has_no_reviewer = settings.validate < Level::Full;
+    for (key, rules) in [("deny", &policy.deny), ("ask_before", &policy.ask_before)] {
+        let unfit = agents.iter().find_map(|agent| Some((&agent.name, why_rules_cannot_hold(agent)?)));
+        if let Some((name, why)) = unfit.filter(|_| !rules.0.is_empty()) {
+            return Err(BadSetting::new(flag(key), format!("this cannot be enforced for {name}: {why}")));
+        }
+    }
     let refusals = [
         ("hide", flags.hide.is_some() && !policy.hide.is_empty(), "it keeps its own files"),
         ("network", policy.network == basis_tasks_core::Network::Off, "it needs the network for its model"),
-        (
-            "allow",
-            flags.allow.is_some() && !policy.allow.0.is_empty(),
-            "name only the tools to ask about in --ask-before",
-        ),
-        ("deny", policy.deny.has_patterns(), BY_NAME),
-        ("ask_before", policy.ask_before.has_patterns(), BY_NAME),
         (
             "sandbox",
             policy.sandbox != SandboxMode::Off,

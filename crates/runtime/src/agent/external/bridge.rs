@@ -1,6 +1,9 @@
 //! The bridge's process. A keeper starts it, with its prompt on standard input.
 
-use std::{env, io, path::Path};
+use std::{
+    env, io,
+    path::{Path, PathBuf},
+};
 
 use basis_tasks_acp::Spool;
 use basis_tasks_core::{OutsidePrompt, TaskId};
@@ -8,7 +11,7 @@ use basis_tasks_model::Keys;
 use basis_tasks_store::Store;
 use basis_tasks_tools::{CALL_VARIABLE, Mask};
 
-use crate::options::Connections;
+use crate::options::{Connections, real_paths};
 
 /// What the saved environment holds for us alone.
 const OURS: [&str; 2] = ["BASIS_TASKS_API_KEY", Connections::VARIABLE];
@@ -25,6 +28,8 @@ pub(crate) fn main(store: &dyn Store, data_dir: &Path, id: &TaskId) -> io::Resul
     saved.retain(|name, _| env::var_os(name).is_none() && !OURS.iter().any(|ours| name == *ours));
     saved.extend(own.into_iter().map(|(name, value)| (name.into(), value.into())));
 
+    let (workdir, whole_env) = (env::current_dir()?, env::vars_os().chain(saved.clone()).collect());
+    let resolve = |file: &Path, folders: &[PathBuf]| real_paths(&workdir, file, folders, &whole_env);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(basis_tasks_acp::run(&outside_prompt, &saved, &spool, &|text| mask.text(text)))
+    runtime.block_on(basis_tasks_acp::run(&outside_prompt, &saved, &spool, &|text| mask.text(text), &resolve))
 }

@@ -1,11 +1,18 @@
 //! A bridge against an agent that the test plays.
 
-use std::collections::BTreeMap;
-use std::thread;
+mod presets;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    thread,
+};
 
 use basis_tasks_acp::{Line, Reader, Spool, run};
 use basis_tasks_core::{
-    CallEnd, OutsideAgent, OutsidePrompt, PermissionDecision, PromptEnd, Report, Span, Stop, Urgency, Wording,
+    CallEnd, OutsideAgent, OutsidePrompt, PermissionDecision, PromptEnd, Report, Span, Stop, Urgency,
+    Wording, rules::RealPaths,
 };
 use basis_tasks_tests::{Peer, Puppet, Text, json, until_some};
 use tempfile::TempDir;
@@ -14,13 +21,17 @@ struct Bridge {
     puppet: Puppet,
     spool: Spool,
     reader: Reader,
-    _folder: TempDir,
+    /// Also the agent's home.
+    folder: TempDir,
 }
 
 impl Bridge {
     fn start(adjust: impl FnOnce(&mut OutsidePrompt)) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let puppet = Puppet::with_setup(folder.path().join("agent"), "echo out of cheese >&2");
+        let puppet = Puppet::with_setup(
+            folder.path().join("agent"),
+            r#"echo "$@" > "$0.args"; printf 'out of cheese\n    at f (a.js:1:1)\n' >&2"#,
+        );
         let mut outside_prompt = OutsidePrompt {
             agent: OutsideAgent {
                 name: "puppet".into(),
@@ -28,18 +39,34 @@ impl Bridge {
                 model: None,
             },
             session: None,
-            prompt: Wording { reopened: "go on".into(), maybe_unheard: None, fresh: "from the top".into() },
+            prompt: Wording {
+                reopened: "go on".into(),
+                maybe_unheard: None,
+                earlier_copies: 0,
+                fresh: "from the top".into(),
+            },
             ask_before: Vec::new(),
             deny: Vec::new(),
+            allow: Vec::new(),
             silence: Span::from_secs(600),
             silence_in_call: Span::from_secs(600),
         };
         adjust(&mut outside_prompt);
         let spool = Spool::new(folder.path());
-        let bridge = Self { puppet, reader: spool.reader(0), spool: spool.clone(), _folder: folder };
+        let home = folder.path().to_str().unwrap();
+        let env = [
+            ("HOME", home),
+            ("CODEX_HOME", ""),
+            ("GEMINI_CLI_HOME", ""),
+            ("OPENAI_API_KEY", "new"),
+            ("GEMINI_API_KEY", "new"),
+        ];
+        let env = BTreeMap::from(env.map(|(name, value)| (name.into(), value.into())));
+        let bridge = Self { puppet, reader: spool.reader(0), spool: spool.clone(), folder };
         thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            runtime.block_on(run(&outside_prompt, &BTreeMap::new(), &spool, &str::to_owned))
+            let resolve = |_: &Path, _: &[PathBuf]| RealPaths::default();
+            runtime.block_on(run(&outside_prompt, &env, &spool, &str::to_owned, &resolve))
         });
         bridge
     }
@@ -50,6 +77,12 @@ impl Bridge {
         assert_eq!(agent.open(), "from the top");
         assert_eq!(bridge.next(), Report::Opened { session: "talk".into() });
         (bridge, agent)
+    }
+
+    fn write(&self, path: &str, text: &str) {
+        let path = self.folder.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
     }
 
     fn next(&mut self) -> Report {
@@ -123,10 +156,17 @@ fn a_request_for_what_we_do_not_offer_is_refused() {
 fn a_replayed_history_is_not_reported_and_tells_whether_the_message_was_heard() {
     let heard = [("user", "hi"), ("agent", "hello"), ("user", "fix it<context/>")];
     let answered = [("user", "fix it"), ("agent", "fixed")];
-    for (history, prompt) in [(&heard[..], "go on"), (&heard[..2], "fix it"), (&answered, "fix it")] {
+    let failed_twice = [("user", "fix it"), ("agent", "bad key"), ("user", "go on"), ("agent", "bad key")];
+    for (history, earlier_copies, prompt) in [
+        (&heard[..], 0, "go on"),
+        (&heard[..2], 0, "fix it"),
+        (&answered, 1, "fix it"),
+        (&failed_twice, 0, "go on"),
+    ] {
         let mut bridge = Bridge::start(|outside_prompt| {
             outside_prompt.session = Some("talk".into());
             outside_prompt.prompt.maybe_unheard = Some("fix it".into());
+            outside_prompt.prompt.earlier_copies = earlier_copies;
         });
         let mut agent = bridge.puppet.accept();
 
@@ -179,15 +219,46 @@ fn the_rules_or_a_person_settle_each_permission() {
 }
 
 #[test]
-fn a_guarded_tool_that_runs_unasked_stops_the_turn() {
+fn a_guarded_call_that_ran_unasked_needs_a_person_however_it_ended() {
+    for (rule, kind, status, is_broken) in [
+        ("shell", "execute", "completed", true),
+        ("shell", "execute", "failed", true),
+        ("shell", "execute", "in_progress", true),
+        ("shell(make*)", "execute", "failed", true),
+        ("shell(rm *)", "execute", "completed", false),
+        ("read_file", "read", "completed", true),
+        ("all", "read", "completed", false),
+    ] {
+        let (mut bridge, mut agent) =
+            Bridge::prompted(|outside_prompt| outside_prompt.deny = vec![rule.into()]);
+
+        let args = json!({"command": "make"});
+        agent.update(
+            "tool_call",
+            json!({"toolCallId": "a", "title": "it", "kind": kind, "status": status, "rawInput": args}),
+        );
+        if is_broken && status != "in_progress" {
+            agent.obey_cancel();
+        } else {
+            agent.answer("Done");
+        }
+
+        match bridge.rest().1 {
+            PromptEnd::NeedsPerson(cause) if is_broken => _ = cause.assert_has("without asking"),
+            end => assert_eq!((end, is_broken), (ANSWERED, false), "{rule} {status}"),
+        }
+    }
+}
+
+#[test]
+fn a_call_that_hides_its_command_might_match_a_pattern() {
     let (mut bridge, mut agent) =
-        Bridge::prompted(|outside_prompt| outside_prompt.deny = vec!["shell".into()]);
+        Bridge::prompted(|outside_prompt| outside_prompt.deny = vec!["shell(rm *)".into()]);
 
-    agent.begin_command("a", "make");
-    agent.end_command("a", "made");
-    agent.obey_cancel();
+    agent.update("tool_call", json!({"toolCallId": "a", "title": "Tidy up", "kind": "execute"}));
+    agent.ask_permission("a");
 
-    assert!(matches!(bridge.rest().1, PromptEnd::NeedsPerson(cause) if cause.contains("without asking")));
+    assert!(matches!([bridge.next(), bridge.next()], [Report::Called(_), Report::Asked(_)]));
 }
 
 #[test]
@@ -242,9 +313,9 @@ fn silence_is_no_answer() {
 #[test]
 fn an_error_is_no_answer_and_a_login_needs_a_person() {
     let (mut bridge, mut agent) = Bridge::prompted(|_| {});
-    agent.refuse(-32603, "overloaded");
+    agent.refuse(-32603, "overloaded\n    at ask (model.js:1:1)");
     drop(agent);
-    bridge.loss().assert_has("overloaded");
+    assert_eq!(bridge.loss(), "puppet reported an error: overloaded");
 
     let (mut bridge, mut agent) = Bridge::prompted(|_| {});
     agent.refuse(-32000, "Authentication required");
