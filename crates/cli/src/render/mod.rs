@@ -14,7 +14,8 @@ use std::{
 
 pub use basis_tasks_runtime::cli::shell_word;
 pub use task::{
-    activity, ago, cached_share, cost, now, pending_call, progress, rounds, step_lines, tone_of, totals,
+    activity, ago, cached_share, cost, local_time, now, pending_call, progress, rounds, step_lines, tone_of,
+    totals,
 };
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 

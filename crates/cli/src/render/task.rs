@@ -6,12 +6,23 @@ use basis_tasks_runtime::{
     Pending, Progress, Span, Spent, StepReport, StepState, TaskReport, TaskState, Timestamp, WaitingOn,
     WorkflowReport,
 };
+use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use super::{Tone, bar, counted, exactly, indented, one_line, short_number};
 
 pub fn now() -> Timestamp {
     SystemTime::now().into()
+}
+
+/// As in `Sun 2026-12-27 02:00 CET, in 7h12m`.
+pub fn local_time(time: Timestamp, now: Timestamp) -> String {
+    let local = jiff::Timestamp::from(time).to_zoned_datetime(TimeZone::system());
+    let shown = local.strftime(if local.second() == 0 { "%a %F %H:%M %Z" } else { "%a %F %T %Z" });
+    match time.since(now).millis().div_ceil(1000) {
+        0 => format!("{shown}, which has passed"),
+        seconds => format!("{shown}, in {}", Span::from_secs(seconds)),
+    }
 }
 
 pub fn tone_of(state: TaskState) -> Tone {

@@ -3,7 +3,7 @@ use basis_tasks_runtime::{InboxItem, MessageState};
 use crate::{
     context::Context,
     exit::Exit,
-    render::{Screen, Table, Tone, output},
+    render::{Screen, Table, Tone, local_time, now, output},
 };
 
 const EXAMPLES: &str = "\
@@ -47,9 +47,12 @@ fn table(items: &[InboxItem]) -> String {
             MessageState::Withdrawn => Tone::Faint,
             _ => Tone::Bad,
         };
+        let time = item.at.filter(|time| item.state == MessageState::Pending && *time > now());
+        let state =
+            time.map_or(item.state.name().to_owned(), |time| format!("for {}", local_time(time, now())));
         table.row([
             (Tone::Strong, item.id.as_str()),
-            (tone, item.state.name()),
+            (tone, state.as_str()),
             (Tone::Plain, item.encoding.as_deref().unwrap_or_default()),
             (Tone::Plain, item.reason.as_ref().unwrap_or(&item.preview)),
         ]);

@@ -101,6 +101,7 @@ fn fields(context: &Context, status: &Status, now: Timestamp) -> Vec<(&'static s
         ("task", Some(format!("{}{name}", status.id))),
         ("prompt", Some(one_line(&status.title, 120))),
         ("state", Some(state(status, now))),
+        ("until", status.wake_at.map(|time| crate::render::local_time(time, now))),
         ("reason", status.reason.clone()),
         ("progress", status.progress.as_ref().map(|it| one_line(&progress(it), 120))),
         ("rounds", workflow.map(rounds)),

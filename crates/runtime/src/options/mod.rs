@@ -18,6 +18,7 @@ mod sources;
 #[cfg(test)]
 mod tests;
 mod value;
+mod zone;
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -33,6 +34,7 @@ pub(crate) use real_paths::real_paths;
 pub(crate) use resolve::{Resolved, amend, resolve};
 pub use setters::{AgentKind, Effort};
 pub(crate) use sources::{drift, git_branch, note_file, read_text, repository_root};
+pub(crate) use zone::instant_of;
 
 /// A setting that was refused. It says where the setting came from, and what would do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

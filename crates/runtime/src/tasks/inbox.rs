@@ -3,13 +3,18 @@
 use std::{collections::BTreeMap, convert::Infallible};
 
 use basis_tasks_core::{
-    Digest, Event, HistoryEvent, MAX_MESSAGE_BYTES, Mail, MessageId, Outcome, Queue, Refusal, Rewind, State,
-    TaskId, UserMessage, admit, clip,
+    At, Control, Digest, Event, FORMAT, HistoryEvent, MAX_MESSAGE_BYTES, Mail, MessageId, Outcome, Queue,
+    Refusal, Rewind, State, TaskId, Timestamp, UserMessage, admit, clip,
 };
 use serde::Serialize;
 
 use super::{Tasks, spawn::unique_seed};
-use crate::{Error, Result, follow::Follower};
+use crate::{
+    Error, Result,
+    engine::{Clock, SystemClock},
+    follow::Follower,
+    options,
+};
 
 /// A message to send.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +25,8 @@ pub struct Message {
     pub id: Option<String>,
     /// Deliver it before the running turn's next model request.
     pub steer: bool,
+    /// Deliver it no sooner. Meanwhile it holds up no other message.
+    pub at: Option<At>,
 }
 
 impl Message {
@@ -32,6 +39,8 @@ impl Tasks {
     /// Queues the message durably.
     pub fn send(&self, task: &TaskId, message: Message) -> Result<MessageId> {
         check_text("message", &message.text)?;
+        let now = SystemClock.now();
+        let until = message.at.map(|at| options::instant_of(at, now, now, &self.env)).transpose()?;
         let keyed = message.id.is_some();
         let key = message.id.unwrap_or_else(|| format!("m-{}", &Digest::of(unique_seed()).as_str()[..12]));
         let id = MessageId::from_key(&key).map_err(Error::refused)?;
@@ -47,7 +56,12 @@ impl Tasks {
             } else if state.lifecycle.queue.is_full() {
                 return Err(Error::refused(Queue::FULL));
             }
-            let message = UserMessage { steer: message.steer, ..UserMessage::new(id.clone(), message.text) };
+            if until.is_some() && state.task.format < FORMAT {
+                self.tell(task, Control::Upgrade)?;
+            }
+            let mut message =
+                UserMessage { steer: message.steer, ..UserMessage::new(id.clone(), message.text) };
+            message.hold.until = until;
             self.store.post(task, &Mail::Message { message, keyed })?;
         }
         self.wake(task)
@@ -100,6 +114,8 @@ pub struct InboxItem {
     /// The encoding that was guessed for its file.
     pub encoding: Option<String>,
     pub steer: bool,
+    /// The time that it was sent for.
+    pub at: Option<Timestamp>,
 }
 
 /// Where a message stands.
@@ -129,7 +145,8 @@ impl MessageState {
 }
 
 impl Tasks {
-    /// In order of delivery, with files that are not accepted yet, and without the prompt.
+    /// In order of delivery, with files that are not accepted yet, and without the prompt. A message for
+    /// later is listed where it arrived.
     pub fn inbox(&self, task: &TaskId) -> Result<Vec<InboxItem>> {
         let mut waiting: Vec<_> = self.store.peek(task)?.into_iter().map(Some).collect();
         let places: BTreeMap<_, _> = waiting
@@ -197,11 +214,13 @@ impl Rows {
                 preview: String::new(),
                 encoding: None,
                 steer: false,
+                at: None,
             };
             if let Event::Received(message) = event {
                 item.preview =
                     message.text.trim_start().lines().next().unwrap_or_default().chars().take(120).collect();
                 (item.encoding, item.steer) = (message.encoding.clone(), message.steer);
+                item.at = message.hold.until;
             }
             self.0.insert(id.clone(), Row { order: (arrival, arrival), text, item });
         }

@@ -5,6 +5,8 @@ mod doctor;
 mod man;
 mod service;
 
+pub use service::warn_if_no_service;
+
 use crate::{context::Context, exit::Exit};
 
 #[derive(clap::Subcommand)]

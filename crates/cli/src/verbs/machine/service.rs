@@ -5,11 +5,12 @@ use std::{
 };
 
 use anyhow::Context as _;
+use basis_tasks_runtime::Timestamp;
 
 use crate::{
     context::Context,
     exit::{Exit, Refused},
-    render::{output, shell_word},
+    render::{now, output, shell_word},
 };
 
 const EXAMPLES: &str = "\
@@ -57,6 +58,25 @@ impl Args {
         }
         Ok(Exit::Done)
     }
+}
+
+/// For work that waits until `time`. A fleet's timers are kept by its servers.
+pub fn warn_if_no_service(context: &Context, time: Timestamp) {
+    if time > now() && context.fleet.is_none() && !has_service(context.tasks.data_dir()) {
+        output::warning(
+            "no service would bring the supervisor back after a reboot, so this would wait for your next \
+             command; `basis-tasks service install` adds one",
+        );
+    }
+}
+
+/// Whether the service is installed, and is for this data dir.
+fn has_service(data_dir: &Path) -> bool {
+    let manager = Manager::NATIVE;
+    let installed = manager.file().ok().and_then(|file| fs::read_to_string(file).ok());
+    installed
+        .zip(data_dir.to_str())
+        .is_some_and(|(text, data_dir)| text.contains(&manager.argument(data_dir)))
 }
 
 /// False if the file is in place, but the manager could not be told.
@@ -137,6 +157,14 @@ pub struct Unit {
 impl Manager {
     pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
 
+    /// An argument of the program, as the file has it.
+    fn argument(self, text: &str) -> String {
+        match self {
+            Self::Systemd => quoted(text).replace('$', "$$"),
+            Self::Launchd => string(text),
+        }
+    }
+
     pub fn file(self) -> Result<PathBuf, Refused> {
         let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = || {
@@ -150,6 +178,14 @@ impl Manager {
             (Self::Launchd, _) => home()?.join(format!("Library/LaunchAgents/{LABEL}.plist")),
         })
     }
+}
+
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%"))
+}
+
+fn string(text: &str) -> String {
+    format!("<string>{}</string>", text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
 }
 
 impl Unit {
@@ -174,9 +210,7 @@ impl Unit {
     }
 
     fn for_systemd(&self) -> String {
-        let quoted =
-            |text: &str| format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%"));
-        let (program, data_dir) = (quoted(&self.program), quoted(&self.data_dir).replace('$', "$$"));
+        let (program, data_dir) = (quoted(&self.program), Manager::Systemd.argument(&self.data_dir));
         let variables = self
             .variables
             .iter()
@@ -204,12 +238,6 @@ WantedBy=default.target
     }
 
     fn for_launchd(&self) -> String {
-        let string = |text: &str| {
-            format!(
-                "<string>{}</string>",
-                text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
-            )
-        };
         let arguments =
             [self.program.as_str(), "supervise", "--data-dir", &self.data_dir].map(string).concat();
         let variables: String = self
