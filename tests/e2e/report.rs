@@ -105,6 +105,29 @@ fn children_fold_and_count_once_and_a_blocked_one_surfaces() {
 }
 
 #[test]
+fn the_tasks_of_a_batch_stand_alone_and_each_shows_only_its_own_changes() {
+    let machine = machine_for_a_night();
+    price(&machine);
+    machine.cli(&["batch", "tonight", "--cost-budget", "20"]).ok();
+    let spawn = |name: &str, command: &str, flags: &[&str]| {
+        machine.spawn_with(command, &[&["--in", "tonight", "--worktree", "--name", name], flags].concat())
+    };
+    spawn("api", "seq 3 > a", &[]);
+    spawn("ui", "seq 5 > b", &["--after", "api"]).wait();
+    let held = machine.held_command("deps");
+    spawn("deps", &held.text(), &["--agent", "shell"]);
+    held.until_started();
+    spawn("notes", "true", &["--after", "deps"]).until_state("waiting");
+
+    let text = machine.cli(&["report", "tonight"]).ok();
+    text.assert_has("4 tasks\nBatch tonight: 1 running, 1 waiting, 2 done · $4.00 of $20")
+        .assert_has("Cost in all: $4.00");
+    text.assert_has("ui     unchecked · 1 file +5 -0").assert_has("basis-tasks merge api ui\n");
+    text.assert_has("notes  waiting for deps");
+    held.release();
+}
+
+#[test]
 fn a_fork_adds_only_what_it_spent_itself() {
     let machine = machine_for_a_night();
     price(&machine);

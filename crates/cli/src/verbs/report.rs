@@ -1,5 +1,6 @@
 use basis_tasks_runtime::{
     Advice, BlockKind, Report, ReportEntry, ReportQuery, ReportSection, Span, Spent, TaskState, Timestamp,
+    WaitingOn,
 };
 use unicode_width::UnicodeWidthStr;
 
@@ -25,6 +26,7 @@ const WIDEST_LABEL: usize = 24;
 /// For a pipe or a file.
 const DEFAULT_COLUMNS: usize = 80;
 const QUOTE_MARGIN: &str = "    │ ";
+const MAX_FINISHED: usize = 15;
 const ANSWER_LINES: usize = 2;
 const REASON_LINES: usize = 3;
 
@@ -66,6 +68,8 @@ impl Args {
 /// The words of a report, the same in every format. None of them is harmless yet.
 struct Page {
     headline: String,
+    /// A line for each batch. Its tasks stand in the sections.
+    batches: Vec<String>,
     sections: Vec<Section>,
     totals: Vec<String>,
 }
@@ -96,9 +100,15 @@ impl Page {
             (ReportSection::Unfinished, "Not finished", Tone::Busy, stranded.collect()),
             (ReportSection::Finished, "Finished", Tone::Strong, Vec::new()),
         ];
-        let section = |(section, heading, tone, closing)| {
+        let section = |(section, heading, tone, mut closing): (_, _, _, Vec<String>)| {
             let entries = report.tasks.iter().filter(|entry| entry.section == section && !entry.folded);
-            let mut items: Vec<_> = entries.map(|entry| Item::of(context, report, entry, now)).collect();
+            let mut entries: Vec<_> = entries.filter(|entry| !entry.batch || entry.needs.is_some()).collect();
+            if section == ReportSection::Finished && entries.len() > MAX_FINISHED {
+                let older = entries.drain(..entries.len() - MAX_FINISHED).count();
+                closing.push(format!("… and {older} older, which --json has"));
+            }
+            let mut items: Vec<_> =
+                entries.into_iter().map(|entry| Item::of(context, report, entry, now)).collect();
             // Tasks that wait for one shared budget are told of it once.
             for at in 1..items.len() {
                 if items[at - 1].commands == items[at].commands && !items[at].commands.is_empty() {
@@ -114,11 +124,15 @@ impl Page {
             let period = Span::from_secs(now.since(since).millis().div_ceil(1000));
             format!(" in the last {period}")
         });
-        let headline = match report.tasks.len() {
-            0 => format!("No task{}. --since looks further back.", period.unwrap_or_default()),
+        let headline = match report.tasks.iter().filter(|entry| !entry.batch).count() {
+            0 if report.tasks.is_empty() => {
+                format!("No task{}. --since looks further back.", period.unwrap_or_default())
+            }
             count => format!("{}{}", counted(count, "task"), period.unwrap_or_default()),
         };
-        Self { headline, sections, totals: totals(report) }
+        let batches =
+            report.tasks.iter().filter(|entry| entry.batch).map(|entry| batch(report, entry)).collect();
+        Self { headline, batches, sections, totals: totals(report) }
     }
 
     fn text(&self, screen: Screen) -> String {
@@ -127,6 +141,7 @@ impl Page {
         let label = |item: &Item| one_line(&item.label, WIDEST_LABEL);
         let width = items().map(|item| label(item).width()).max().unwrap_or(0);
         let mut lines = vec![screen.paint(Tone::Strong, &self.headline)];
+        lines.extend(self.batches.iter().flat_map(|line| wrapped(line, " ", columns)));
         for section in &self.sections {
             lines.push(format!("\n{}", screen.paint(section.tone, section.heading)));
             for item in &section.items {
@@ -134,7 +149,11 @@ impl Page {
                 let facts =
                     wrapped(&item.facts, " · ", columns - width - 4).join(&format!("\n{:1$}", "", width + 4));
                 let padding = " ".repeat(width - label.width());
-                lines.push(format!("  {}{padding}  {facts}", screen.paint(Tone::Strong, &label)));
+                lines.push(
+                    format!("  {}{padding}  {facts}", screen.paint(Tone::Strong, &label))
+                        .trim_end()
+                        .to_owned(),
+                );
                 let margin = screen.paint(Tone::Faint, QUOTE_MARGIN);
                 lines.extend(
                     item.quote
@@ -154,6 +173,7 @@ impl Page {
     fn markdown(&self) -> String {
         let block = |lines: &[String]| (!lines.is_empty()).then(|| fenced(&lines.join("\n")));
         let mut blocks = vec![format!("# {}", inline(&self.headline))];
+        blocks.extend(self.batches.iter().map(|line| inline(line)));
         for section in &self.sections {
             blocks.push(format!("## {}", section.heading));
             for item in &section.items {
@@ -171,8 +191,8 @@ impl Page {
 impl Item {
     fn of(context: &Context, report: &Report, entry: &ReportEntry, now: Timestamp) -> Self {
         let facts = [
-            state(entry, now),
-            children(report, entry),
+            state(report, entry, now),
+            children(report, entry).map(|counts| format!("children: {counts}")),
             check(entry).map(str::to_owned),
             diffstat(entry),
             price(&entry.total),
@@ -191,12 +211,15 @@ impl Item {
             _ => (entry.reason.clone(), REASON_LINES),
         };
         let text = text.unwrap_or_default();
-        let mut lines = text.lines().filter(|line| !line.trim().is_empty());
-        let mut quote: Vec<_> = lines.by_ref().take(room).map(str::to_owned).collect();
-        // Nobody should approve, or act on, what they have seen only the start of.
-        let is_cut = lines.next().is_some()
-            || quote.iter().any(|line| one_line(line, columns()).width() > columns() - QUOTE_MARGIN.width());
         let is_trouble = matches!(entry.section, ReportSection::NeedsPerson | ReportSection::Failed);
+        let width = columns() - QUOTE_MARGIN.width();
+        let mut lines = text.lines().filter(|line| !line.trim().is_empty()).flat_map(|line| match call {
+            None if is_trouble => wrapped(line, " ", width),
+            _ => vec![line.to_owned()],
+        });
+        let mut quote: Vec<_> = lines.by_ref().take(room).collect();
+        // Nobody should approve, or act on, what they have seen only the start of.
+        let is_cut = lines.next().is_some() || quote.iter().any(|line| one_line(line, width).contains('…'));
         let whole = (is_cut && is_trouble)
             .then(|| format!("To read it all: {}", context.command("status", &entry.id)));
         quote.extend(entry.files_error.clone());
@@ -232,21 +255,40 @@ fn label(entry: &ReportEntry) -> String {
 }
 
 /// Nothing where the section's heading says it.
-fn state(entry: &ReportEntry, now: Timestamp) -> Option<String> {
+fn state(report: &Report, entry: &ReportEntry, now: Timestamp) -> Option<String> {
     let text = match (entry.section, entry.blocked_on, &entry.pending) {
         (ReportSection::ReadyToMerge | ReportSection::Failed, ..) => return None,
         (ReportSection::Finished, ..) if entry.merged => "merged".to_owned(),
         (ReportSection::Unfinished, Some(_), _) => "held up by a child".to_owned(),
         (_, Some(BlockKind::Approval), Some(call)) => format!("asks to approve {}", call.tool),
         (_, Some(BlockKind::Question), _) => "asks a question".to_owned(),
-        _ => activity(entry, now),
+        _ => match awaited(report, entry) {
+            names if names.is_empty() => activity(entry, now),
+            names => format!("waiting for {}", names.join(", ")),
+        },
     };
     let expiry = entry.pending.as_ref().and_then(|call| call.expires_at).filter(|_| entry.needs.is_some());
     let left = expiry.map(|at| format!(", for {} more", Span::from_secs(at.since(now).millis() / 1000)));
     Some(text + &left.unwrap_or_default())
 }
 
-/// `children: 2 done, 1 failed`.
+/// The unfinished tasks that `entry` waits to come after.
+fn awaited(report: &Report, entry: &ReportEntry) -> Vec<String> {
+    let is_awaited = |other: &&ReportEntry| entry.after.contains(&other.id) && other.state != TaskState::Done;
+    let others = if entry.waiting_on == Some(WaitingOn::Task) { &report.tasks[..] } else { &[] };
+    others.iter().filter(is_awaited).map(label).collect()
+}
+
+fn batch(report: &Report, batch: &ReportEntry) -> String {
+    let counts = children(report, batch).unwrap_or_else(|| "no tasks".to_owned());
+    let budget = batch
+        .budgets
+        .cost
+        .map(|limit| format!(" · {} of ${limit}", cost(&batch.spent).as_deref().unwrap_or("$0")));
+    format!("Batch {}: {counts}{}", label(batch), budget.unwrap_or_default())
+}
+
+/// `2 done, 1 failed`.
 fn children(report: &Report, parent: &ReportEntry) -> Option<String> {
     if parent.children.is_empty() {
         return None;
@@ -257,7 +299,7 @@ fn children(report: &Report, parent: &ReportEntry) -> Option<String> {
         (count > 0).then(|| format!("{count} {state}"))
     };
     let counts: Vec<_> = TaskState::VARIANTS.iter().filter_map(count).collect();
-    (!counts.is_empty()).then(|| format!("children: {}", counts.join(", ")))
+    (!counts.is_empty()).then(|| counts.join(", "))
 }
 
 fn check(entry: &ReportEntry) -> Option<&'static str> {

@@ -38,8 +38,9 @@ pub struct Report {
     pub since: Option<Timestamp>,
     /// By section, and then oldest first. Children are among them.
     pub tasks: Vec<ReportEntry>,
-    /// What concerns no single task: merging all that is ready, and starting a supervisor.
+    /// Lands all that is ready, in order.
     pub merge: Option<Advice>,
+    /// If work waits and no supervisor runs.
     pub start_supervisor: Option<Advice>,
     pub totals: ReportTotals,
 }
@@ -161,7 +162,9 @@ impl Tasks {
             command: format!("{} merge {}", query.program, names.join(" ")),
         });
         let has_supervisor = self.store.remote_scheduler().is_some() || presence(&self.data_dir).is_running();
-        let stranded = tasks.iter().find(|entry| !has_supervisor && entry.state.is_working());
+        // `resume` would lift the time of a resume for later, and on a parent it would reach paused children.
+        let stranded = tasks.iter().filter(|entry| !has_supervisor && entry.state.is_working());
+        let stranded = stranded.min_by_key(|entry| (entry.wake_at.is_some(), !entry.children.is_empty()));
         let start_supervisor = stranded.map(|entry| Advice {
             purpose: "start one".to_owned(),
             command: format!("{} resume {}", query.program, entry.id),
@@ -287,12 +290,18 @@ fn folds(child: &TaskReport, section: ReportSection, parent: &TaskReport) -> boo
     match section {
         ReportSection::NeedsPerson => child.state == TaskState::Paused && parent.state == TaskState::Paused,
         ReportSection::ReadyToMerge => false,
+        // A batch has no answer that could sum up those of its tasks.
+        _ if parent.batch => false,
         ReportSection::Failed => parent.state == TaskState::Done,
         ReportSection::Unfinished | ReportSection::Finished => true,
     }
 }
 
+/// A Markdown heading, such as `## Summary`, says nothing by itself.
 fn first_lines(answer: &str) -> String {
     let start = &answer[..answer.floor_char_boundary(SUMMARY_BYTES)];
-    start.lines().filter(|line| !line.trim().is_empty()).take(SUMMARY_LINES).collect::<Vec<_>>().join("\n")
+    let is_heading = |line: &&str| line.starts_with('#') && line.trim_start_matches('#').starts_with(' ');
+    let lines = start.lines().filter(|line| !line.trim().is_empty());
+    let headings = lines.clone().take_while(is_heading).count().min(lines.clone().count().saturating_sub(1));
+    lines.skip(headings).take(SUMMARY_LINES).collect::<Vec<_>>().join("\n")
 }

@@ -86,6 +86,7 @@ impl Args {
                 reached.borrow_mut().push(task.clone());
             }
             match progress {
+                MergeProgress::Step(_) if context.json => {}
                 MergeProgress::Step(text) => {
                     output::note(format!("{}: {}", label(task), one_line(text, 200)))
                 }
