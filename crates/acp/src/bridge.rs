@@ -7,16 +7,16 @@ use std::pin::pin;
 use std::time::Duration;
 
 use agent_client_protocol::v1::schema::{
-    CancelNotification, PermissionOption, PermissionOptionKind, PromptRequest, PromptResponse,
-    RequestPermissionOutcome, RequestPermissionRequest, RequestPermissionResponse, SelectedPermissionOutcome,
-    SessionId, SessionNotification, SessionUpdate, StopReason,
+    CancelNotification, PermissionOption, PermissionOptionKind, PromptRequest, RequestPermissionOutcome,
+    RequestPermissionRequest, RequestPermissionResponse, SelectedPermissionOutcome, SessionId,
+    SessionNotification, SessionUpdate, StopReason,
 };
 use agent_client_protocol::v1::{ConnectionTo, Responder};
 use agent_client_protocol::{
     Agent, Client, Error, ErrorCode, UntypedMessage, is_incoming_transport_closed, on_receive_notification,
     on_receive_request,
 };
-use basis_tasks_core::{OutsidePrompt, PermissionDecision, PromptEnd, Report, Span, Stop, Urgency, Usage};
+use basis_tasks_core::{OutsidePrompt, PermissionDecision, PromptEnd, Reading, Report, Span, Stop, Urgency};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -25,9 +25,10 @@ use crate::agent::{self, Replay};
 use crate::failure::{self, Failure, describe, without_stack_trace};
 use crate::presets::Preset;
 use crate::rules::{ResolvePaths, Rules};
-use crate::setup::{Setup, why_rules_cannot_hold};
+use crate::setup::{Confine, Setup, why_rules_cannot_hold};
 use crate::spool::Spool;
 use crate::transcript::Transcript;
+use crate::usage::Meter;
 
 /// How often the spool is looked at for decisions and requests to stop.
 const TICK: Duration = Duration::from_millis(100);
@@ -49,10 +50,11 @@ pub async fn run(
     spool: &Spool,
     mask: &dyn Fn(&str) -> String,
     resolve: ResolvePaths<'_>,
+    confine: Option<Confine<'_>>,
 ) -> io::Result<()> {
     let transcript = Transcript::new(Rules { outside_prompt, resolve }, spool.writer(mask)?);
     let (sender, messages) = mpsc::channel(QUEUED_MESSAGES);
-    let setup = Setup::new(outside_prompt, env);
+    let setup = Setup::new(outside_prompt, env, confine);
     let mut bridge = Bridge {
         outside_prompt,
         setup: &setup,
@@ -61,6 +63,7 @@ pub async fn run(
         messages,
         waiting: Vec::new(),
         replay: Replay::default(),
+        meter: Meter::default(),
         session: None,
         last_heard: Instant::now(),
         cancelled_at: None,
@@ -114,6 +117,7 @@ struct Bridge<'a> {
     messages: mpsc::Receiver<Message>,
     waiting: Vec<Question>,
     replay: Replay,
+    meter: Meter,
     /// Set once the prompt goes out. Updates before that are history.
     session: Option<SessionId>,
     last_heard: Instant,
@@ -208,8 +212,8 @@ impl Bridge<'_> {
         if self.cancelled_at.is_none() {
             self.transcript.check_open_calls();
         }
-        if let Some(usage) = usage_of(&response) {
-            self.transcript.writer.report(Report::Used(usage))?;
+        if let Some(usage) = self.meter.total(&response, &outside_prompt.agent) {
+            self.transcript.writer.report(Report::Used(Reading::Prompt(usage)))?;
         }
         Ok(response.stop_reason)
     }
@@ -253,7 +257,11 @@ impl Bridge<'_> {
             Message::Update(update) if self.session.is_none() => {
                 self.replay.receive(&update, &self.outside_prompt.prompt)
             }
-            Message::Update(update) => self.transcript.update(update)?,
+            Message::Update(update) => {
+                let spent = self.meter.update(&update);
+                self.transcript.update(update)?;
+                spent.map_or(Ok(()), |reading| self.transcript.writer.report(Report::Used(reading)))?;
+            }
             Message::Permission(_, responder) if self.session.is_none() => respond(responder, None),
             Message::Permission(request, responder) => {
                 let (call, decision) = self.transcript.ask(request.tool_call, request.meta.as_ref())?;
@@ -287,7 +295,8 @@ impl Bridge<'_> {
             }
         }
         let is_in_call = self.transcript.has_running_call();
-        if stop == Some(Urgency::Now) || (stop.is_some() && !is_in_call) {
+        if stop == Some(Urgency::Now) || (stop.is_some() && !is_in_call && !self.meter.expects_end_of_turn())
+        {
             self.cancel(agent)?;
         }
         let limit = match self.session {
@@ -381,7 +390,11 @@ impl Bridge<'_> {
             }
             // The protocol gave the cause, so what else the agent printed would only bury it.
             Err(Halt::Refused(error)) => {
-                PromptEnd::Lost(format!("{name} reported an error: {}", describe(&error)))
+                let cause = format!("{name} reported an error: {}", describe(&error));
+                match self.meter.reset_time(&describe(&error)) {
+                    Some(resets_at) => PromptEnd::Limited { cause, resets_at },
+                    None => PromptEnd::Lost(cause),
+                }
             }
             Err(Halt::KeyReplaced) => PromptEnd::Lost(format!(
                 "the key that {name} had stored was refused, so it got the environment's"
@@ -430,15 +443,4 @@ fn respond(responder: Responder<RequestPermissionResponse>, option: Option<&Perm
     });
     // This fails only if the agent is gone, which the prompt's response tells.
     let _ = responder.respond(RequestPermissionResponse::new(outcome));
-}
-
-fn usage_of(response: &PromptResponse) -> Option<Usage> {
-    let usage = response.usage.as_ref()?;
-    Some(Usage {
-        input_tokens: usage.total_tokens.saturating_sub(usage.output_tokens).max(usage.input_tokens),
-        output_tokens: usage.output_tokens,
-        cache_read_tokens: usage.cached_read_tokens.unwrap_or(0),
-        cache_write_tokens: usage.cached_write_tokens.unwrap_or(0),
-        cost: None,
-    })
 }

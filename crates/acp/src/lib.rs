@@ -7,14 +7,18 @@
 mod agent;
 mod bridge;
 mod failure;
+mod footprint;
 mod presets;
 mod rules;
 mod setup;
 mod spool;
 mod transcript;
+mod usage;
 
 pub use bridge::run;
+pub use footprint::{Footprint, sandbox_variables};
 pub use presets::{preset, preset_names};
 pub use rules::ResolvePaths;
-pub use setup::why_rules_cannot_hold;
+pub use setup::{Confine, why_rules_cannot_hold};
 pub use spool::{Line, Reader, Spool};
+pub use usage::{counts_only_last_request, reports_cost};

@@ -69,7 +69,7 @@ pub fn preset_names() -> impl Iterator<Item = &'static str> {
 pub fn preset(name: &str) -> Option<(OutsideAgent, &'static str)> {
     let entry = ENTRIES.iter().find(|entry| entry.name == name)?;
     let command = entry.command.iter().map(|word| (*word).to_owned()).collect();
-    Some((OutsideAgent { name: name.into(), command, model: None }, entry.package))
+    Some((OutsideAgent { name: name.into(), command, model: None, state: Vec::new() }, entry.package))
 }
 
 #[cfg(test)]
@@ -85,7 +85,10 @@ mod tests {
             ("work", "mine --provider gemini", None),
         ] {
             let command = command.split(' ').map(String::from).collect();
-            assert_eq!(Preset::of(&OutsideAgent { name: name.into(), command, model: None }), preset);
+            assert_eq!(
+                Preset::of(&OutsideAgent { name: name.into(), command, model: None, state: Vec::new() }),
+                preset
+            );
         }
     }
 }

@@ -21,16 +21,24 @@ pub fn why_rules_cannot_hold(agent: &OutsideAgent) -> Option<&'static str> {
     )
 }
 
+/// Makes the agent's command start in the task's sandbox.
+pub type Confine<'a> = &'a dyn Fn(&mut std::process::Command) -> io::Result<()>;
+
 pub(crate) struct Setup<'a> {
     pub outside_prompt: &'a OutsidePrompt,
     pub preset: Option<Preset>,
     /// Added to our own environment.
     env: &'a BTreeMap<OsString, OsString>,
+    confine: Option<Confine<'a>>,
 }
 
 impl<'a> Setup<'a> {
-    pub fn new(outside_prompt: &'a OutsidePrompt, env: &'a BTreeMap<OsString, OsString>) -> Self {
-        Self { outside_prompt, preset: Preset::of(&outside_prompt.agent), env }
+    pub fn new(
+        outside_prompt: &'a OutsidePrompt,
+        env: &'a BTreeMap<OsString, OsString>,
+        confine: Option<Confine<'a>>,
+    ) -> Self {
+        Self { outside_prompt, preset: Preset::of(&outside_prompt.agent), env, confine }
     }
 
     /// The agent's command, set to ask before the guarded tools. `folder` takes any file that this needs.
@@ -57,6 +65,7 @@ impl<'a> Setup<'a> {
             }
             _ => {}
         }
+        self.confine.map_or(Ok(()), |confine| confine(command.as_std_mut()))?;
         Ok(command)
     }
 
@@ -64,9 +73,13 @@ impl<'a> Setup<'a> {
     /// and yields to a deny.
     pub fn session_meta(&self) -> Option<Meta> {
         let tools = self.guarded_tools();
-        (self.preset == Some(Preset::Claude) && !tools.is_empty()).then(|| {
-            let settings =
+        (self.preset == Some(Preset::Claude) && (!tools.is_empty() || self.confine.is_some())).then(|| {
+            let mut settings =
                 json!({"permissions": {"ask": tools}, "sandbox": {"autoAllowBashIfSandboxed": false}});
+            // Its own sandbox cannot be set up inside ours.
+            if self.confine.is_some() {
+                settings["sandbox"]["enabled"] = false.into();
+            }
             Meta::from_iter([("claudeCode".into(), json!({"options": {"settings": settings}}))])
         })
     }

@@ -33,6 +33,9 @@ pub struct Settings {
     pub context_window: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub max_retries: Option<u32>,
+    /// Whether to wait out an outside agent's usage limit, and not block.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wait_for_reset: bool,
     /// For the shell agent's commands, for checks, and for calls that name no timeout.
     #[serde(skip_serializing_if = "is_default")]
     pub command_timeout: Option<Span>,
@@ -86,6 +89,7 @@ impl Default for Settings {
             max_output_tokens: None,
             context_window: None,
             max_retries: None,
+            wait_for_reset: false,
             command_timeout: None,
             shell: crate::Shell::Sh,
             prices: BTreeMap::new(),

@@ -38,8 +38,8 @@ pub(crate) fn adopt(parent: &State, keys: &Env, child: &mut Created, env: &mut E
 pub(crate) fn require_countable(child: &Settings, has_budget_on_replies: bool) -> Result<()> {
     if matches!(child.agent, Agent::Outside(_)) && has_budget_on_replies {
         return Err(Error::refused(
-            "an outside agent does not tell what it spends, so it cannot draw on a budget of steps, tokens \
-             or money; use --time-budget or --deadline",
+            "an outside agent does not tell how often it asks its model, so it cannot draw on a budget of \
+             steps; use --token-budget or --time-budget",
         ));
     }
     Ok(())

@@ -2,6 +2,8 @@
 
 mod control;
 mod recovery;
+mod sandboxed;
+mod spending;
 
 use basis_tasks_tests::*;
 
@@ -161,11 +163,9 @@ fn a_preset_is_found_on_the_path_and_given_the_model() {
 fn what_cannot_be_enforced_is_refused() {
     let (machine, puppet) = machine();
     for flags in [
-        ["--sandbox", "workspace"],
+        ["--network", "off"],
         ["--ask-after", "shell"],
         ["--step-budget", "5"],
-        ["--token-budget", "5"],
-        ["--cost-budget", "5"],
         ["--on-crash", "restart"],
         ["--system-prompt", "Be brief"],
         ["--mcp-config", "servers.json"],

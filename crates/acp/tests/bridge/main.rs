@@ -37,6 +37,7 @@ impl Bridge {
                 name: "puppet".into(),
                 command: vec![puppet.path.display().to_string()],
                 model: None,
+                state: Vec::new(),
             },
             session: None,
             prompt: Wording {
@@ -50,6 +51,7 @@ impl Bridge {
             allow: Vec::new(),
             silence: Span::from_secs(600),
             silence_in_call: Span::from_secs(600),
+            sandbox: None,
         };
         adjust(&mut outside_prompt);
         let spool = Spool::new(folder.path());
@@ -66,7 +68,7 @@ impl Bridge {
         thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             let resolve = |_: &Path, _: &[PathBuf]| RealPaths::default();
-            runtime.block_on(run(&outside_prompt, &env, &spool, &str::to_owned, &resolve))
+            runtime.block_on(run(&outside_prompt, &env, &spool, &str::to_owned, &resolve, None))
         });
         bridge
     }

@@ -245,12 +245,10 @@ impl State {
         })
     }
 
-    /// Whether its own budgets or its ancestors' limit model replies, and not only time.
+    /// Whether its own budgets or its ancestors' limit the number of model replies.
     pub fn has_budget_on_replies(&self) -> bool {
         let shared = self.lifecycle.children.shares.iter().map(|share| &share.budgets);
-        shared
-            .chain([&self.settings.budgets])
-            .any(|it| it.steps.is_some() || it.tokens.is_some() || it.cost.is_some())
+        shared.chain([&self.settings.budgets]).any(|it| it.steps.is_some())
     }
 }
 
@@ -304,7 +302,7 @@ impl Settings {
         }
         follow!(workdir, models, stream_timeout, max_turn_replies, on_crash, max_children, effort);
         follow!(max_output_tokens, context_window, max_retries, command_timeout, prices, policy);
-        follow!(limits, shell, clear_outputs_at);
+        follow!(limits, shell, clear_outputs_at, wait_for_reset);
         own.confine(is);
         own
     }

@@ -3,7 +3,7 @@
 use super::block_or_fail;
 use crate::{
     BlockKind, Budgets, Event, Span, Spent, Stage, State, Timestamp, Usage, compaction::BYTES_PER_TOKEN,
-    size_of_all,
+    outside::spending, size_of_all,
 };
 
 impl State {
@@ -62,7 +62,8 @@ impl State {
 
 /// The stop that is due before a model is asked.
 pub(crate) fn before_request(state: &State, now: Timestamp) -> Option<Event> {
-    let is_unpriced = state.budgets_with_spending().any(|(budgets, _)| budgets.cost.is_some())
+    let has_cost_budget = state.budgets_with_spending().any(|(budgets, _)| budgets.cost.is_some());
+    let is_unpriced = has_cost_budget
         && state.conversation.attempt.spent.unpriced_steps > 0
         && state.model().is_some_and(|model| !state.settings.prices.contains_key(&model.model));
     let unpriced = || {
@@ -70,7 +71,14 @@ pub(crate) fn before_request(state: &State, now: Timestamp) -> Option<Event> {
          add one to the config file (--cost-budget)"
             .to_owned()
     };
-    Some(block_or_fail(state, BlockKind::Budget, state.spent_budget(now).or(is_unpriced.then(unpriced))?))
+    let unpriced =
+        is_unpriced.then(unpriced).or_else(|| spending::why_unpriced(state).filter(|_| has_cost_budget));
+    Some(block_or_fail(state, BlockKind::Budget, state.spent_budget(now).or(unpriced)?))
+}
+
+/// Whether steps, tokens or cost have run out, for the task or an ancestor.
+pub(crate) fn is_spent_by_replies(state: &State) -> bool {
+    state.budgets_with_spending().any(|(budgets, spent)| budgets.spent_by_replies(&spent).is_some())
 }
 
 /// Whether the clock may stop the turn now. An added tool's call would be lost, so it ends first.

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use super::state::{Gap, Gate, OpenCall, Underway};
+use super::{
+    spending,
+    state::{Gap, Gate, OpenCall, Underway},
+};
 use crate::{
     BlockKind, CallEnd, CallId, Candidate, DENIED, Entry, Exit, Fault, FaultClass, Finished, Flaw,
-    OUTCOME_UNKNOWN, OutsideCall, OutsideEvent, OutsideSession, Part, Phase, PromptEnd, Report, Request,
-    Span, Spent, State, Stop, ToolCall, clip,
+    OUTCOME_UNKNOWN, OutsideCall, OutsideEvent, OutsideSession, Part, Phase, PromptEnd, Reading, Report,
+    Request, Span, State, Stop, ToolCall, clip,
 };
 
 /// Our conversation only serves to retell, and the log has each text whole.
@@ -42,12 +45,19 @@ pub(crate) fn event(state: &mut State, event: &OutsideEvent) -> Option<()> {
 
 fn receive(state: &mut State, report: &Report) -> Option<()> {
     let underway = &mut state.conversation.kind.outside_mut()?.underway;
+    underway.has_just_spent = matches!(report, Report::Used(Reading::Estimate { .. } | Reading::Cost { .. }));
     match report {
         Report::Opened { session } => {
             let known = state.outside_session().filter(|old| old.id == *session).map_or(0, |old| old.known);
             let fingerprint = state.fingerprint(known)?;
+            let cost = state
+                .lifecycle
+                .outside_session
+                .take()
+                .filter(|old| old.id == *session)
+                .and_then(|old| old.cost);
             state.lifecycle.outside_session =
-                Some(OutsideSession { id: session.clone(), known, fingerprint, may_know_more: true });
+                Some(OutsideSession { id: session.clone(), known, fingerprint, may_know_more: true, cost });
         }
         Report::Said(text) => {
             (underway.has_acted, underway.answer) = (true, text.as_str().into());
@@ -70,11 +80,7 @@ fn receive(state: &mut State, report: &Report) -> Option<()> {
             close_call(state, &open.call, text, *outcome != CallEnd::Done);
         }
         Report::Planned(steps) => state.conversation.plan = steps.clone(),
-        Report::Used(usage) => {
-            let spent = Spent::of_reply(usage, None);
-            state.lifecycle.spent = state.lifecycle.spent + spent;
-            state.conversation.attempt.spent = state.conversation.attempt.spent + spent;
-        }
+        Report::Used(reading) => spending::count(state, reading)?,
         Report::Ended(end) => underway.end = Some(end.clone()),
     }
     Some(())
@@ -82,6 +88,7 @@ fn receive(state: &mut State, report: &Report) -> Option<()> {
 
 /// The bridge has gone, and all its reports are in.
 pub(crate) fn end(state: &mut State, was_stop_requested: bool, finished: &Finished) -> Option<()> {
+    spending::settle(state);
     let underway = std::mem::take(&mut state.conversation.kind.outside_mut()?.underway);
     lift_needless_block(state);
     for OpenCall { call, gate } in &underway.calls {
@@ -106,9 +113,9 @@ pub(crate) fn end(state: &mut State, was_stop_requested: bool, finished: &Finish
     if underway.has_acted || is_answered {
         let known = state.conversation.entries.len();
         let fingerprint = state.fingerprint(known)?;
-        let id = state.lifecycle.outside_session.take()?.id;
+        let session = state.lifecycle.outside_session.take()?;
         state.lifecycle.outside_session =
-            Some(OutsideSession { id, known, fingerprint, may_know_more: false });
+            Some(OutsideSession { known, fingerprint, may_know_more: false, ..session });
     }
     let (turn, request) = (state.conversation.turn.as_mut()?, &mut state.conversation.attempt.request);
     if underway.has_acted && !is_answered {
@@ -129,6 +136,11 @@ pub(crate) fn end(state: &mut State, was_stop_requested: bool, finished: &Finish
         PromptEnd::Interrupted => {}
         PromptEnd::Lost(cause) => fail(request, FaultClass::Transient, cause),
         PromptEnd::NeedsPerson(cause) => fail(request, FaultClass::NeedsPerson, cause),
+        // It is no loss, so it uses up none of the agent's tries.
+        PromptEnd::Limited { cause, resets_at } => {
+            let retry_after = Some(resets_at.since(state.time));
+            request.fault = Some(Fault { retry_after, ..Fault::new(FaultClass::NeedsPerson, cause) });
+        }
     }
     Some(())
 }

@@ -6,6 +6,7 @@
 pub(crate) mod apply;
 pub(crate) mod next;
 mod report;
+pub(crate) mod spending;
 mod state;
 mod wording;
 

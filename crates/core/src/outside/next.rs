@@ -2,9 +2,9 @@
 
 use super::{state::Gate, wording};
 use crate::{
-    BlockKind, Command, Effect, Entry, Event, Fault, FaultClass, Job, OnCrash, Outcome, OutsideEffect,
-    OutsideEvent, OutsidePrompt, Ownership, PermissionDecision, PromptEnd, Purpose, SandboxMode, Signals,
-    Span, State, Step, Timestamp, Turn, Urgency,
+    BlockKind, Command, Effect, Entry, Event, Fault, FaultClass, Job, Network, OnCrash, Outcome,
+    OutsideEffect, OutsideEvent, OutsidePrompt, Ownership, PermissionDecision, PromptEnd, Purpose,
+    SandboxMode, Settings, Signals, Span, State, Step, Timestamp, Turn, Urgency, children,
     next::budgets,
     recovery::{self, Action},
 };
@@ -15,6 +15,8 @@ const MAX_LOSSES: u32 = 3;
 const CRASH_LOOP: u32 = 10;
 /// An agent times its own commands, so this only catches one that hangs.
 const SILENCE_IN_CALL: Span = Span::from_secs(3600);
+/// The wait for a limit that still holds after the time that it named.
+const LATE_RESET: Span = Span::from_secs(300);
 
 /// The next step of a turn that has no prompt under way.
 pub(crate) fn prompt(state: &State, turn: &Turn, now: Timestamp) -> Step {
@@ -25,12 +27,15 @@ pub(crate) fn prompt(state: &State, turn: &Turn, now: Timestamp) -> Step {
     }
     // Flags like these are refused, but a parent hands its own down.
     let policy = &state.settings.policy;
-    if policy.sandbox != SandboxMode::Off || !policy.ask_after.0.is_empty() {
-        let reason = "the parent's --sandbox or --ask-after cannot be enforced for an outside agent";
+    if policy.network == Network::Off || !policy.ask_after.0.is_empty() {
+        let reason = "the parent's --network off or --ask-after cannot be enforced for an outside agent";
         return Event::blocked(BlockKind::Error, reason).into();
     }
     if let Some(retry) = request.retry.as_ref().filter(|retry| now < retry.at) {
         return Step::WaitUntil(retry.at);
+    }
+    if let Some(step) = children::learn_spending(state) {
+        return step;
     }
     if turn.replies >= state.settings.max_turn_replies {
         let reason = format!("the turn reached its cap of {} prompts (--max-turn-replies)", turn.replies);
@@ -65,6 +70,8 @@ fn consequence(state: &State, turn: &Turn, fault: &Fault) -> Event {
         }
     } else if attempt.model + 1 < state.alternatives() {
         Event::ModelSwitched { to: attempt.model + 1, cause }
+    } else if let Some(until_reset) = fault.retry_after {
+        after_limit(state, until_reset, cause)
     } else if fault.class == FaultClass::Permanent {
         after_refusal(state, turn, cause)
     } else if was_lost {
@@ -72,6 +79,15 @@ fn consequence(state: &State, turn: &Turn, fault: &Fault) -> Event {
     } else {
         Event::blocked(BlockKind::Error, cause)
     }
+}
+
+/// The last agent has reached a usage limit that resets by itself.
+fn after_limit(state: &State, until_reset: Span, cause: String) -> Event {
+    if state.settings.wait_for_reset {
+        let delay_ms = if until_reset == Span::ZERO { LATE_RESET } else { until_reset + Span::from_secs(1) };
+        return Event::RetryPlanned { delay_ms, cause };
+    }
+    Event::blocked(BlockKind::Error, cause)
 }
 
 /// The last agent has declined. The turn is removed only if that loses nothing.
@@ -111,6 +127,13 @@ pub(crate) fn attend(state: &State, command: &Command) -> Step {
             {
                 Event::blocked(BlockKind::Approval, format!("a call of {} waits for approval", call.tool))
                     .into()
+            }
+            Action::Adopt
+                if underway.has_just_spent
+                    && signals.stop.is_none()
+                    && let Some(step) = children::learn_spending(state) =>
+            {
+                step
             }
             Action::Adopt | Action::Collect | Action::Unknown => {
                 // After an orderly end, what still runs was meant to, as a shell's background job is.
@@ -153,7 +176,9 @@ fn signals(state: &State) -> Signals {
     let stop = if state.bridge().is_some_and(|command| command.is_stop_requested) || is_over_budget(state) {
         Some(Urgency::Now)
     } else {
-        (state.lifecycle.paused || has_changes).then_some(Urgency::AfterCalls)
+        // The next prompt finds the budget spent, and blocks.
+        (state.lifecycle.paused || has_changes || budgets::is_spent_by_replies(state))
+            .then_some(Urgency::AfterCalls)
     };
     Signals { decisions: decisions.collect(), stop }
 }
@@ -169,8 +194,39 @@ fn start(state: &State, command: &Command) -> Option<OutsideEffect> {
         allow: settings.policy.allow.0.iter().cloned().collect(),
         silence: settings.stream_timeout,
         silence_in_call: settings.command_timeout.unwrap_or(SILENCE_IN_CALL),
+        sandbox: (settings.policy.sandbox != SandboxMode::Off).then(|| Settings::clone(settings)),
     };
     let env = settings.variables.clone().into_iter().collect();
     let job = Job { workdir: settings.workdir.clone(), env, ..Job::default() };
     Some(OutsideEffect::Start { folder: command.folder, job, outside_prompt: outside_prompt.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{testing::Driver, *};
+
+    #[test]
+    fn a_usage_limit_is_waited_out_and_uses_up_no_tries() {
+        let agent = OutsideAgent { name: "a".into(), command: Vec::new(), model: None, state: Vec::new() };
+        let mut task = Driver::new(|settings| {
+            (settings.agent, settings.wait_for_reset) = (Agent::Outside(vec![agent]), true);
+            settings.max_retries = Some(0);
+        });
+        for (until_reset, wait) in [(7200, 7201), (0, 300)] {
+            task.poll();
+            let (folder, resets_at) =
+                (task.state.bridge().unwrap().folder, task.now + Span::from_secs(until_reset));
+            let report = Report::Ended(PromptEnd::Limited { cause: "limit".into(), resets_at });
+            task.record(Event::Outside { outside: OutsideEvent::Reported { folder, report } });
+            let finished = Finished {
+                exit: Exit::Unknown,
+                output: String::new(),
+                stdout: None,
+                duration_ms: Span::ZERO,
+            };
+            task.record(Event::CommandEnded { folder, finished });
+
+            assert_eq!(task.skip_wait(), Span::from_secs(wait));
+        }
+    }
 }

@@ -1,9 +1,11 @@
 //! What an outside agent is asked for one prompt, and what is heard back.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{PlanStep, Span, Stop, Usage, is_default};
+use crate::{PlanStep, Settings, Span, Stop, Timestamp, Usage, is_default};
 
 /// A program that speaks the Agent Client Protocol.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,10 +17,13 @@ pub struct OutsideAgent {
     /// Without one, the agent's own setting holds.
     #[serde(default, skip_serializing_if = "is_default")]
     pub model: Option<String>,
+    /// The folders that it may write in a sandbox, beside those of its preset.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub state: Vec<PathBuf>,
 }
 
 /// One prompt for an outside agent, with all that its bridge needs to work while no agent of ours runs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OutsidePrompt {
     pub agent: OutsideAgent,
     /// The agent's own name for the conversation so far.
@@ -35,6 +40,8 @@ pub struct OutsidePrompt {
     pub silence: Span,
     /// The same, while a call runs.
     pub silence_in_call: Span,
+    /// The settings that the agent's sandbox follows from, if it has one.
+    pub sandbox: Option<Settings>,
 }
 
 /// What to say depends on what the agent remembers, which shows only once it has started.
@@ -73,8 +80,20 @@ pub enum Report {
         text: String,
     },
     Planned(Vec<PlanStep>),
-    Used(Usage),
+    Used(Reading),
     Ended(PromptEnd),
+}
+
+/// One figure of what the agent has spent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Reading {
+    /// The least that one request took.
+    Estimate { estimated_tokens: u64 },
+    /// The US dollars that the agent's whole conversation has cost so far.
+    Cost { total_cost: f64 },
+    /// The tokens of the whole prompt, which include those that were estimated.
+    Prompt(Usage),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,6 +128,8 @@ pub enum PromptEnd {
     Lost(String),
     /// It is not installed, wants a login, or ignores the task's rules.
     NeedsPerson(String),
+    /// It has reached a usage limit, and told when that resets.
+    Limited { cause: String, resets_at: Timestamp },
 }
 
 impl std::fmt::Display for OutsideAgent {

@@ -12,6 +12,8 @@ use crate::{
 pub struct Outside {
     pub(crate) underway: Underway,
     pub(crate) gap: Option<Gap>,
+    /// The agent whose last answer came without a cost.
+    pub(crate) without_cost: Option<String>,
 }
 
 /// The agent's own conversation. Going back in time does not undo it, so it says what it holds.
@@ -23,6 +25,8 @@ pub struct OutsideSession {
     pub(crate) fingerprint: Digest,
     /// The entries after those were sent, with no sign that they arrived.
     pub(crate) may_know_more: bool,
+    /// The last total that the agent reported for it, in US dollars.
+    pub(crate) cost: Option<f64>,
 }
 
 /// The latest prompt.
@@ -37,6 +41,10 @@ pub(crate) struct Underway {
     pub has_finished_a_call: bool,
     /// A person gave a reason for a denial, and only a new prompt can carry it.
     pub has_unsent_reason: bool,
+    pub estimated_tokens: u64,
+    pub used_tokens: Option<u64>,
+    /// Whether the last report was one of spending, after which shared budgets are looked at anew.
+    pub has_just_spent: bool,
     pub end: Option<PromptEnd>,
 }
 

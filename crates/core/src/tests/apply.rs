@@ -21,7 +21,8 @@ fn an_event_that_cannot_follow_is_refused_and_changes_nothing() {
         then(calling(|settings| settings.policy.ask_after = tool_set(&[SHELL])), |it| it.handle_exit(0, ""))
     };
     let prompting: Setup = || {
-        let agent = OutsideAgent { name: "other".into(), command: Vec::new(), model: None };
+        let agent =
+            OutsideAgent { name: "other".into(), command: Vec::new(), model: None, state: Vec::new() };
         let mut task = Driver::new(|settings| settings.agent = Agent::Outside(vec![agent]));
         task.poll();
         task

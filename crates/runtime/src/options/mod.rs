@@ -3,6 +3,7 @@
 mod apply;
 mod batch;
 mod config;
+pub(crate) mod confinement;
 mod connections;
 mod extras;
 mod keys;

@@ -1,5 +1,6 @@
 //! The models of a task, their limits and prices, and the context window that only a local server can tell.
 
+use basis_tasks_acp::reports_cost;
 use basis_tasks_core::{Agent, Created, Limits, ModelSpec, Price, Program, Settings};
 use basis_tasks_model::{Choice, Client, Keys, SetupError, known_model, resolve, resolve_fallback};
 use futures_util::future::join_all;
@@ -111,6 +112,29 @@ pub(super) fn add_prices(settings: &mut Settings, config: &Config) -> Result<(),
             return Err(BadSetting::new("--cost-budget", problem));
         }
     }
+    add_outside_prices(settings, config)
+}
+
+/// For the agents that may report tokens and no cost.
+fn add_outside_prices(settings: &mut Settings, config: &Config) -> Result<(), BadSetting> {
+    let Agent::Outside(agents) = &settings.agent else { return Ok(()) };
+    for agent in agents.iter().filter(|agent| reports_cost(agent) != Some(true)) {
+        let model = agent.model.clone().unwrap_or_default();
+        let spec = ModelSpec { provider: String::new(), base_url: String::new(), model };
+        if let Some(price) = config.price(&spec.model).or_else(|| Some(known_model(&spec)?.price)) {
+            settings.prices.entry(spec.model).or_insert(price);
+        } else if settings.budgets.cost.is_some()
+            && reports_cost(agent) == Some(false)
+            && !settings.prices.contains_key(&spec.model)
+        {
+            let problem = format!(
+                "this cannot be enforced for {agent}: it reports tokens and no cost. Use --token-budget, or \
+                 name with --model a model whose price is built in or under [prices] in {}",
+                config.file_name()
+            );
+            return Err(BadSetting::new("--cost-budget", problem));
+        }
+    }
     Ok(())
 }
 
@@ -118,9 +142,13 @@ const BYTES_PER_TOKEN: u64 = 4;
 /// With less than this beside the instructions, a file or two fills the context.
 const MIN_WORKING_TOKENS: u64 = 4096;
 
-/// Records what the servers tell, and returns a warning for each context that is too small.
+/// Records what the servers tell, and returns a warning for each context that is too small, or for
+/// what does not hold for an outside agent.
 pub(crate) fn ask_context_windows(task: &mut Created, env: &Env) -> Vec<String> {
     let settings = &mut task.settings;
+    if matches!(settings.agent, Agent::Outside(_)) {
+        return super::confinement::caveats(settings, env);
+    }
     if settings.context_window.is_some() || !matches!(settings.agent, Agent::Builtin | Agent::Workflow) {
         return Vec::new();
     }

@@ -1,13 +1,19 @@
 //! Who answers a task's messages, and what an outside agent cannot be held to.
 
-use std::{collections::BTreeMap, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    collections::BTreeMap,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use basis_tasks_acp::{preset, preset_names, why_rules_cannot_hold};
-use basis_tasks_core::{Agent, Level, OnCrash, OutsideAgent, SandboxMode, Settings};
+use basis_tasks_core::{Agent, Level, OnCrash, OutsideAgent, Settings};
 use serde_json::Value as Json;
 
 use super::{
-    BadSetting, Config, Env, Options, expand_home, flag,
+    BadSetting, Config, Env, Options,
+    confinement::rules_to_hold,
+    expand_home, flag,
     keys::{normal, one_of, unknown_key},
     value::Value,
     variable,
@@ -21,6 +27,7 @@ const FORM: &str = r#"write [agents.NAME], and under it command = ["program", "a
 pub(super) struct AgentEntry {
     command: Vec<String>,
     pub env: BTreeMap<String, String>,
+    state: Vec<PathBuf>,
 }
 
 pub(super) fn read_entries(json: &Json, env: &Env) -> Result<BTreeMap<String, AgentEntry>, String> {
@@ -41,12 +48,21 @@ fn read_entry(name: &str, json: &Json, env: &Env) -> Result<AgentEntry, String> 
             }
             ("command", _) => entry.command = Vec::from_json(json)?,
             ("args", _) => args = Vec::from_json(json)?,
+            ("state", _) => {
+                entry.state =
+                    Vec::<PathBuf>::from_json(json)?.iter().map(|path| expand_home(path, env)).collect();
+                if !entry.state.iter().all(|folder| folder.is_absolute()) {
+                    return Err("state: write each folder's whole path, or one that begins with ~/".into());
+                }
+            }
             ("env", Json::Object(table)) => {
                 let pairs = table.iter().map(|(name, value)| Ok((name.clone(), String::from_json(value)?)));
                 entry.env = pairs.collect::<Result<_, String>>()?;
             }
             ("env", _) => return Err(r#"write env = { NAME = "value" }"#.into()),
-            (key, _) => return Err(format!("{key}: {}", unknown_key(key, &["command", "args", "env"]))),
+            (key, _) => {
+                return Err(format!("{key}: {}", unknown_key(key, &["command", "args", "env", "state"])));
+            }
         }
     }
     if OWN_AGENTS.iter().any(|(own, _)| *own == name) {
@@ -116,7 +132,8 @@ fn find(name: &str, config: &Config, workdir: &Path, env: &Env) -> Result<Outsid
     if !is_found {
         return Err(format!("{name} needs the program `{program}`, which was not found; {next_step}"));
     }
-    Ok(OutsideAgent { name, command, model: None })
+    let state = entry.map(|entry| entry.state.clone()).unwrap_or_default();
+    Ok(OutsideAgent { name, command, model: None, state })
 }
 
 pub(super) fn is_program(path: &Path) -> bool {
@@ -154,30 +171,31 @@ pub(super) fn take_models(agent: &mut Agent, flags: &Options) -> Options {
 /// Refuses each setting that would be a promise which we cannot keep for an outside agent.
 pub(super) fn check(settings: &Settings, flags: &Options) -> Result<(), BadSetting> {
     let Agent::Outside(agents) = &settings.agent else { return Ok(()) };
-    const SPENDING: &str = "it does not tell what it spends while it works; use --time-budget or --deadline";
+    const SPENDING: &str =
+        "it does not tell how often it asks its model; use --token-budget or --time-budget";
     const GOES_ON: &str = "it does not wait after a call; use --ask-before or --check";
     const ITS_OWN: &str = "it has its own setting for this";
     let (policy, budgets) = (&settings.policy, &settings.budgets);
     let has_no_reviewer = settings.validate < Level::Full;
-    for (key, rules) in [("deny", &policy.deny), ("ask_before", &policy.ask_before)] {
-        let unfit = agents.iter().find_map(|agent| Some((&agent.name, why_rules_cannot_hold(agent)?)));
-        if let Some((name, why)) = unfit.filter(|_| !rules.0.is_empty()) {
-            return Err(BadSetting::new(flag(key), format!("this cannot be enforced for {name}: {why}")));
+    for agent in agents {
+        let Some(why) = why_rules_cannot_hold(agent) else { continue };
+        let rules = [("deny", policy.deny.clone()), ("ask_before", rules_to_hold(agent, policy))];
+        if let Some((key, _)) = rules.iter().find(|(_, rules)| !rules.0.is_empty()) {
+            return Err(BadSetting::new(
+                flag(key),
+                format!("this cannot be enforced for {}: {why}", agent.name),
+            ));
         }
     }
     let refusals = [
-        ("hide", flags.hide.is_some() && !policy.hide.is_empty(), "it keeps its own files"),
-        ("network", policy.network == basis_tasks_core::Network::Off, "it needs the network for its model"),
         (
-            "sandbox",
-            policy.sandbox != SandboxMode::Off,
-            "it keeps its own files; use its own sandbox, or --sandbox off",
+            "network",
+            policy.network == basis_tasks_core::Network::Off,
+            "it needs the network for its model, and its commands run in the same sandbox",
         ),
         ("ask_after", !policy.ask_after.0.is_empty(), GOES_ON),
         ("check_after", !settings.check_after.is_empty(), GOES_ON),
         ("step_budget", budgets.steps.is_some(), SPENDING),
-        ("token_budget", budgets.tokens.is_some(), SPENDING),
-        ("cost_budget", budgets.cost.is_some(), SPENDING),
         (
             "on_crash",
             settings.on_crash == OnCrash::Restart,
