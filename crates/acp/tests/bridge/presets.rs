@@ -103,7 +103,7 @@ fn codex_is_not_started_under_a_rule() {
     let mut bridge = Bridge::start(named("codex", &["shell"]));
 
     assert!(matches!(bridge.rest().1, PromptEnd::NeedsPerson(cause) if cause.contains("--sandbox")));
-    assert_eq!(bridge.puppet.launches(), []);
+    assert!(bridge.puppet.launches().is_empty());
 }
 
 #[test]
