@@ -154,6 +154,115 @@ fn a_config_file_is_read_however_it_was_saved_and_its_faults_are_named() {
 }
 
 #[test]
+fn an_entry_or_key_that_cannot_be_served_is_named_and_leaves_the_rest() {
+    let machine = Machine::new();
+    let puppet = Puppet::new(machine.home.join("server"));
+    let db = json!({"command": puppet.path, "disabledTools": ["change", "dorp"], "autoApprove": ["look"]});
+    let old = json!({"type": "sse", "url": "http://localhost/sse"});
+    machine.write("m.json", json!({"mcpServers": {"db": db, "old": old}}).to_string());
+    let rules = ["--deny", "mcp__db__change", "--ask-before", "mcp__old__drop"];
+
+    let spawning =
+        machine.cli(&["spawn", "hi", "--name", "job", "--mcp-config", "m.json"]).args(&rules).start();
+    let mut server = puppet.accept();
+    server.shake_hands();
+    server.list_tools();
+
+    spawning.exits(0).stderr.assert_has("ignoring `autoApprove`").assert_has("`old`: it is left out");
+    machine.cli(&["wait", "job"]).ok();
+    machine.cli(&["logs", "job"]).ok().assert_has("no tool `dorp`");
+    let request = machine.model.last_request();
+    request.system.assert_has("`sse` is not supported");
+    request.tools.concat().assert_has("mcp__db__look").assert_lacks("mcp__db__change");
+}
+
+#[test]
+fn an_env_file_reaches_the_server_and_its_secrets_stay_out_of_the_log() {
+    let (machine, secret) = (Machine::new(), "pa$$word-of-the-database");
+    let puppet = server(&machine, json!({"envFile": "${workspaceFolder}/.env"}));
+    machine.write(".env", format!("DB_PASSWORD={secret}\n"));
+    machine.model.script([Reply::call("mcp__db__look", json!({})), Reply::text("Seen")]);
+    let (task, mut server) = spawn(&machine, &puppet, &[]);
+
+    server.expect("tools/call");
+    server.return_text(&format!("{secret} {}", "x".repeat(1 << 20)));
+
+    task.wait();
+    machine.read("seen").assert_has(secret);
+    machine.read(task.path("log")).assert_has("[masked]").assert_lacks(secret);
+    assert!(machine.model.last_request().results()[0].len() < 32 << 10);
+}
+
+#[test]
+fn a_sandboxed_task_s_env_file_is_no_link() {
+    let machine = Machine::new();
+    server(&machine, json!({"envFile": ".env"}));
+    let hidden = machine.write(machine.home.join("hidden"), "A=1");
+    std::os::unix::fs::symlink(hidden, machine.work.join(".env")).unwrap();
+
+    let spawn = machine.cli(&["spawn", "hi", "--mcp-config", ".mcp.json", "--sandbox", "workspace"]);
+
+    spawn.fails(2).assert_has("follows no link");
+}
+
+#[test]
+fn instructions_images_and_an_adapted_schema_reach_the_model() {
+    let machine = Machine::new();
+    let puppet = server(&machine, json!({}));
+    let top = "top_81bf98";
+    machine.model.script([Reply::call("mcp__db__find", json!({top: 3})), Reply::text("Seen")]);
+    let task = machine.spawn_with("Use it", &["--mcp-config", ".mcp.json"]);
+    let mut server = puppet.accept();
+    let version = server.expect("initialize")["protocolVersion"].take();
+    server.reply(json!({
+        "protocolVersion": version, "capabilities": {"tools": {}}, "instructions": "Find before you change",
+        "serverInfo": {"name": "db", "version": "1"},
+    }));
+    server.expect("notifications/initialized");
+    server.expect("tools/list");
+    let schema = json!({"type": "object", "anyOf": [{"properties": {"$top": {}}}]});
+    server.reply(json!({"tools": [{"name": "find", "inputSchema": schema}]}));
+
+    assert_eq!(server.expect("tools/call")["arguments"], json!({"$top": 3}));
+    let image = |data| json!({"type": "image", "mimeType": "image/png", "data": data});
+    let (png, svg) = ("iVBORw0KGgppbWFnZSBkYXRh", "PHN2Zy8+");
+    server.reply(json!({"content": [image(png), image(svg)]}));
+
+    assert_eq!(task.wait(), "Seen");
+    let request = machine.model.last_request();
+    request.system.assert_has("Find before you change");
+    request.body.to_string().assert_has(png).assert_has("Image 2 is left out").assert_lacks(svg);
+    request.body["tools"].to_string().assert_lacks(r#""anyOf":"#);
+    task.verb("logs").ok().assert_has("mcp__db__find is adapted");
+}
+
+#[test]
+fn each_turn_offers_the_current_tools_and_records_only_a_change() {
+    let machine = Machine::new();
+    let puppet = server(&machine, json!({}));
+    let (task, _first) = spawn(&machine, &puppet, &[]);
+    let next_turn = |list: &dyn Fn(&mut Peer)| {
+        task.wait();
+        task.until_no_agent();
+        task.send("Again");
+        let mut server = puppet.accept();
+        server.shake_hands();
+        list(&mut server);
+        task.wait();
+        machine.model.last_request().tools.concat()
+    };
+
+    next_turn(&Peer::list_tools).assert_has("mcp__db__look");
+    let changed = next_turn(&|server| {
+        server.expect("tools/list");
+        server.reply(json!({"tools": [{"name": "new", "inputSchema": {"type": "object"}}]}));
+    });
+
+    changed.assert_has("mcp__db__new").assert_lacks("mcp__db__look");
+    assert_eq!(machine.read(task.path("log")).matches("Changes it").count(), 1);
+}
+
+#[test]
 fn a_server_runs_in_the_sandbox() {
     let machine = Machine::new();
     machine.write(machine.home.join("decoy"), "DECOY");

@@ -57,6 +57,30 @@ fn the_model_calls_a_server_over_streamable_http() {
 }
 
 #[test]
+fn no_call_hangs_on_a_server_that_has_restarted() {
+    with_loopback_only(|| {
+        let mut machine = Machine::new();
+        machine.set_env("TOKEN", "sesame");
+        let server = with_sdk(&machine, "mcp_http_server.cjs").start();
+        server.until_prints("/mcp\n");
+        let web = json!({"url": server.printed().trim(), "headers": {"Authorization": "Bearer ${TOKEN}"}});
+        machine.write("servers.json", json!({"mcpServers": {"web": web}}).to_string());
+        let calls = ["greet", "restart_in_call", "greet"]
+            .iter()
+            .fold(Reply::call("mcp__web__restart", json!({})), |reply, tool| {
+                reply.and_call(&format!("mcp__web__{tool}"), json!({}))
+            });
+        machine.model.script([calls, Reply::text("Over")]);
+
+        assert_eq!(machine.spawn_with("Greet", &["--mcp-config", "servers.json"]).wait(), "Over");
+
+        let request = machine.model.last_request();
+        assert_eq!((request.results()[1], request.results()[3]), ("hello", "hello"));
+        request.results()[2].assert_has("Outcome unknown");
+    });
+}
+
+#[test]
 fn the_official_client_hands_off_work() {
     with_loopback_only(|| {
         let machine = Machine::new();

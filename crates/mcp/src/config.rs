@@ -1,173 +1,145 @@
-//! Servers as users describe them, in the form of `.mcp.json`.
+//! A server as a task saves it. Its variables are filled in each time that it starts.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use basis_tasks_core::Span;
 pub(crate) use basis_tasks_http::Env;
 use serde::{Deserialize, Serialize};
 
-const DEFAULT_TIMEOUT: Span = Span::from_secs(600);
+use crate::variables::Variables;
+
+const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(600);
+const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(30);
+/// A value counts as a secret if its name has one of these.
+const SECRET_WORDS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSW", "AUTH", "CREDENTIAL", "COOKIE"];
 
 pub type ServerConfigs = BTreeMap<String, ServerConfig>;
 
-/// One server. Unknown keys pass, because other programs read the same files and add their own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ServerConfig {
-    #[serde(rename = "type")]
-    kind: Option<String>,
-    command: Option<String>,
-    args: Vec<String>,
-    env: BTreeMap<String, String>,
-    cwd: Option<String>,
-    #[serde(alias = "httpUrl", alias = "serverUrl")]
-    url: Option<String>,
-    headers: BTreeMap<String, String>,
-    pub disabled: bool,
+    pub(crate) command: Option<String>,
+    pub(crate) args: Vec<String>,
+    /// `None` unsets the variable.
+    pub(crate) env: BTreeMap<String, Option<String>>,
+    /// What `envFile` held at spawn. It is taken as it is, and `env` overrides it.
+    pub(crate) file_env: BTreeMap<String, String>,
+    pub(crate) cwd: Option<String>,
+    pub(crate) url: Option<String>,
+    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) disabled: bool,
+    /// `None` stands for all.
+    pub(crate) enabled_tools: Option<Vec<String>>,
+    pub(crate) disabled_tools: Vec<String>,
     /// Whether to believe the server when it marks a tool as safe to repeat.
-    pub trusted: bool,
-    /// For one call, and for starting. Other programs use `timeout`, in units on which they disagree.
-    #[serde(alias = "callTimeout")]
-    call_timeout: Option<String>,
+    pub(crate) trusted: bool,
+    pub(crate) call_timeout: Option<String>,
+    pub(crate) start_timeout: Option<String>,
+    /// Why its entry cannot be served. It is kept so that the log and the model hear of it.
+    pub(crate) fault: Option<String>,
 }
 
 /// A server with its variables filled in.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Endpoint {
-    Program { command: String, args: Vec<String>, env: BTreeMap<String, String>, cwd: Option<PathBuf> },
-    Http { url: reqwest::Url, headers: BTreeMap<String, String> },
+    Program {
+        command: String,
+        args: Vec<String>,
+        env: BTreeMap<String, Option<String>>,
+        cwd: Option<PathBuf>,
+    },
+    Http {
+        url: reqwest::Url,
+        headers: BTreeMap<String, String>,
+    },
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ConfigError {
-    #[error(r#"{0}; expected plain JSON, without comments: {{"mcpServers": {{"NAME": {{"command": …}}}}}}"#)]
-    Json(#[from] serde_json::Error),
-    #[error("it needs either a `command` or a `url`")]
-    NoEndpoint,
-    #[error("the type `{0}` is not supported; use `stdio` with a command, or `http` with a url")]
-    Transport(String),
-    #[error("the variable {0} is not set; set it, or write a default as ${{{0}:-VALUE}}")]
-    Unset(String),
-    #[error("its `url` does not begin with http:// or https://, or is malformed")]
-    Url,
-    #[error("call_timeout: {0}")]
-    Timeout(String),
+pub(crate) struct Timeouts {
+    /// For the handshake, and for listing the tools.
+    pub start: Duration,
+    pub call: Duration,
 }
 
-pub fn parse_config(text: &str) -> Result<ServerConfigs, ConfigError> {
-    #[derive(Deserialize)]
-    struct File {
-        #[serde(rename = "mcpServers", alias = "servers")]
-        servers: ServerConfigs,
-    }
-    Ok(serde_json::from_str::<File>(text)?.servers)
-}
-
+// No error here quotes a value: errors go into the log, and values may be secrets.
 impl ServerConfig {
-    /// Finds the faults that would keep the server from starting in this environment.
-    pub fn check(&self, env: &Env) -> Result<(), ConfigError> {
-        self.timeout()?;
-        self.endpoint(env).map(drop)
+    /// Why the entry cannot be served, if it cannot.
+    pub fn fault(&self) -> Option<&str> {
+        self.fault.as_deref()
     }
 
-    pub fn is_program(&self) -> bool {
-        self.command.is_some()
+    pub(crate) fn offers(&self, tool: &str) -> bool {
+        let has = |names: &[String]| names.iter().any(|name| name == tool || name == "*");
+        self.enabled_tools.as_deref().is_none_or(has) && !has(&self.disabled_tools)
     }
 
-    pub(crate) fn timeout(&self) -> Result<Duration, ConfigError> {
-        let span = self.call_timeout.as_deref().map_or(Ok(DEFAULT_TIMEOUT), str::parse);
-        span.map(Duration::from).map_err(|error| ConfigError::Timeout(error.to_string()))
+    /// The tools that are switched on or off by name.
+    pub(crate) fn named_tools(&self) -> impl Iterator<Item = &str> {
+        let names = self.enabled_tools.iter().flatten().chain(&self.disabled_tools);
+        names.map(String::as_str).filter(|name| *name != "*")
     }
 
-    pub(crate) fn endpoint(&self, env: &Env) -> Result<Endpoint, ConfigError> {
-        let fill = |text: &String| expand(text, env);
-        let fill_values = |map: &BTreeMap<String, String>| {
-            map.iter()
-                .map(|(name, value)| Ok((name.clone(), fill(value)?)))
-                .collect::<Result<_, ConfigError>>()
+    pub(crate) fn timeouts(&self) -> Result<Timeouts, String> {
+        let parse = |key: &str, text: &Option<String>, default| match text {
+            Some(text) => text.parse::<Span>().map(Duration::from).map_err(|error| format!("{key}: {error}")),
+            None => Ok(default),
         };
-        let kind = self.kind.as_ref().map(|kind| kind.to_ascii_lowercase().replace(['-', '_'], ""));
-        match (kind.as_deref(), &self.command, &self.url) {
-            (None | Some("stdio"), Some(command), None) => Ok(Endpoint::Program {
-                command: fill(command)?,
-                args: self.args.iter().map(fill).collect::<Result<_, _>>()?,
-                env: fill_values(&self.env)?,
-                cwd: self.cwd.as_ref().map(fill).transpose()?.map(PathBuf::from),
-            }),
-            (None | Some("http" | "streamablehttp"), None, Some(url)) => {
-                let url = reqwest::Url::parse(&fill(url)?).ok();
-                let url =
-                    url.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or(ConfigError::Url)?;
-                Ok(Endpoint::Http { url, headers: fill_values(&self.headers)? })
+        let call = parse("call_timeout", &self.call_timeout, DEFAULT_CALL_TIMEOUT)?;
+        let start = parse("start_timeout", &self.start_timeout, call.min(DEFAULT_START_TIMEOUT))?;
+        Ok(Timeouts { start, call })
+    }
+
+    pub(crate) fn endpoint(&self, variables: Variables) -> Result<Endpoint, String> {
+        match (&self.fault, &self.command, &self.url) {
+            (Some(fault), ..) => Err(fault.clone()),
+            (None, Some(command), None) => {
+                let mut env: BTreeMap<_, _> =
+                    self.file_env.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect();
+                for (name, value) in &self.env {
+                    env.insert(name.clone(), value.as_ref().map(|text| variables.expand(text)).transpose()?);
+                }
+                Ok(Endpoint::Program {
+                    command: variables.expand_path(command)?,
+                    args: self.args.iter().map(|text| variables.expand(text)).collect::<Result<_, _>>()?,
+                    env,
+                    cwd: self
+                        .cwd
+                        .as_ref()
+                        .map(|text| variables.expand_path(text))
+                        .transpose()?
+                        .map(PathBuf::from),
+                })
             }
-            (Some(kind), Some(_), None) | (Some(kind), None, Some(_)) => {
-                Err(ConfigError::Transport(kind.into()))
+            (None, None, Some(url)) => {
+                let url = reqwest::Url::parse(&variables.expand(url)?).ok();
+                let url = url
+                    .filter(|url| matches!(url.scheme(), "http" | "https"))
+                    .ok_or("its `url` does not begin with http:// or https://, or is malformed")?;
+                let headers =
+                    self.headers.iter().map(|(name, text)| Ok((name.clone(), variables.expand(text)?)));
+                Ok(Endpoint::Http { url, headers: headers.collect::<Result<_, String>>()? })
             }
-            _ => Err(ConfigError::NoEndpoint),
+            _ => Err("it needs either a `command` or a `url`".into()),
         }
     }
-}
 
-/// Fills in `${NAME}` and `${NAME:-default}`, once: a value is never expanded in turn.
-fn expand(mut text: &str, env: &Env) -> Result<String, ConfigError> {
-    let mut expanded = String::new();
-    while let Some((before, rest)) = text.split_once("${")
-        && let Some((inside, after)) = rest.split_once('}')
-    {
-        let (name, default) =
-            inside.split_once(":-").map_or((inside, None), |(name, value)| (name, Some(value)));
-        let value = env.get(&OsString::from(name)).map(|value| value.to_string_lossy());
-        expanded += before;
-        expanded += match (value.as_deref(), default) {
-            (None | Some(""), Some(default)) => default,
-            (Some(value), _) => value,
-            (None, None) => return Err(ConfigError::Unset(name.into())),
+    /// The values that the server is given under a name such as `API_KEY`, but for paths.
+    pub(crate) fn secrets(&self, variables: Variables) -> Vec<String> {
+        let mut named: Vec<(String, String)> = match self.endpoint(variables) {
+            Ok(Endpoint::Program { env, .. }) => {
+                env.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+            }
+            Ok(Endpoint::Http { url, headers }) => url.query_pairs().into_owned().chain(headers).collect(),
+            Err(_) => Vec::new(),
         };
-        text = after;
-    }
-    Ok(expanded + text)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn env() -> Env {
-        [("TOKEN", "a${B}"), ("EMPTY", "")].map(|(name, value)| (name.into(), value.into())).into()
-    }
-
-    fn endpoint(server: &str) -> Result<Endpoint, ConfigError> {
-        parse_config(&format!(r#"{{"mcpServers": {{"a": {server}}}}}"#))?["a"].endpoint(&env())
-    }
-
-    #[test]
-    fn variables_are_filled_in_once() {
-        let expanded = expand("${TOKEN} ${EMPTY:-x} ${NONE:-y} [${EMPTY}] $TOKEN ${", &env());
-
-        assert_eq!(expanded.unwrap(), "a${B} x y [] $TOKEN ${");
-    }
-
-    #[test]
-    fn other_programs_keys_and_spellings_pass() {
-        let found = endpoint(r#"{"type": "streamable-http", "url": "http://localhost/mcp", "timeout": 60}"#);
-
-        assert!(matches!(found, Ok(Endpoint::Http { .. })));
-    }
-
-    #[test]
-    fn each_fault_is_named() {
-        for (server, cause) in [
-            ("{}", "either a `command` or a `url`"),
-            (r#"{"type": "sse", "url": "http://localhost"}"#, "`sse` is not supported"),
-            (r#"{"url": "localhost:80"}"#, "http://"),
-            (r#"{"command": "x", "args": ["${NONE}"]}"#, "NONE is not set"),
-            (r#"{"command": "x", "args": "y"}"#, "line 1"),
-        ] {
-            let error = endpoint(server).unwrap_err().to_string();
-            assert!(error.contains(cause), "{error}");
+        let templates = self.args.iter().chain(&self.url).chain(self.headers.values());
+        for template in templates.chain(self.env.values().flatten()) {
+            let all = variables.env.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+            named.extend(all.filter(|(name, _)| template.contains(name)).map(|(a, b)| (a.into(), b.into())));
         }
+        named.retain(|(name, value)| {
+            SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word)) && !value.starts_with('/')
+        });
+        // Without a scheme such as `Bearer`.
+        named.iter().filter_map(|(_, value)| value.split_whitespace().last()).map(String::from).collect()
     }
 }

@@ -1,31 +1,19 @@
-//! One live connection to a server, and its process, which ends with ours however ours ends.
+//! One live connection to a server.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    path::Path,
-    process::Stdio,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{path::Path, time::Duration};
 
-use basis_tasks_core::{MAX_KEPT_BYTES, repair_json_line};
-use basis_tasks_http::Network;
-use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::{
     RoleClient, ServiceError,
     model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion},
     service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService},
-    transport::{StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig},
 };
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex},
-    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
-    time::timeout,
-};
+use tokio::{process::Command, time::timeout};
 
-use crate::config::{Endpoint, Env};
+use crate::{
+    config::{Endpoint, Env},
+    http,
+    process::{Confine, Process},
+};
 
 pub(crate) type Client = RunningService<RoleClient, ClientConfig>;
 
@@ -73,7 +61,13 @@ impl Connection {
         match endpoint {
             Endpoint::Program { command, args, env: own_env, cwd } => {
                 let mut program = Command::new(command);
-                program.args(args).env_clear().envs(env).envs(own_env);
+                program.args(args).env_clear().envs(env);
+                for (name, value) in own_env {
+                    match value {
+                        Some(value) => program.env(name, value),
+                        None => program.env_remove(name),
+                    };
+                }
                 program.current_dir(cwd.as_ref().map_or(workdir.into(), |cwd| workdir.join(cwd)));
                 let (process, pipes) = Process::start(program, env, confine)
                     .map_err(|error| Failure::Broken(format!("cannot be started as `{command}`: {error}")))?;
@@ -88,15 +82,19 @@ impl Connection {
                 }
             }
             Endpoint::Http { url, headers } => {
-                let config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-                let transport =
-                    StreamableHttpClientTransport::with_client(http_client(url, headers, env)?, config);
+                let transport = http::transport(url, headers, env)
+                    .map_err(|cause| Failure::Broken(format!("cannot be reached: {cause}")))?;
                 match us.serve_with_lifecycle(transport, lifecycle).await {
                     Ok(client) => Ok(Self { client, process: None }),
                     Err(error) => Err(Failure::Refused(format!("cannot be reached: {}", causes(&error)))),
                 }
             }
         }
+    }
+
+    /// How the server wants its tools used.
+    pub fn instructions(&self) -> Option<String> {
+        self.client.peer_info()?.instructions.clone().filter(|text| !text.trim().is_empty())
     }
 
     pub fn is_closed(&mut self) -> bool {
@@ -143,31 +141,6 @@ pub(crate) fn no_answer(limit: Duration) -> String {
     format!("gave no answer in {}", basis_tasks_core::Span::from(limit))
 }
 
-fn http_client(
-    url: &reqwest::Url,
-    headers: &BTreeMap<String, String>,
-    env: &Env,
-) -> Result<reqwest::Client, Failure> {
-    let headers = headers.iter().map(|(name, value)| {
-        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
-        header.ok_or_else(|| Failure::Broken(format!("has a header that cannot be sent: {name}")))
-    });
-    // Headers often hold a token, which a redirect must not carry to another host.
-    let redirects = reqwest::redirect::Policy::custom(|attempt| match attempt.previous() {
-        [first] if first.origin() == attempt.url().origin() => attempt.follow(),
-        _ => attempt.stop(),
-    });
-    let mut network = Network::new(env);
-    if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-        network = network.without_proxies();
-    }
-    let client =
-        network.client_for(url).map_err(|error| Failure::Broken(format!("cannot be reached: {error}")))?;
-    let client = client.default_headers(headers.collect::<Result<_, _>>()?);
-    let client = client.redirect(redirects).pool_max_idle_per_host(0).build();
-    client.map_err(|error| Failure::Broken(format!("cannot be reached: {}", causes(&error))))
-}
-
 /// The innermost cause: the outer ones name Rust types, and URLs that may hold a token.
 fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     use rmcp::transport::streamable_http_client::StreamableHttpError;
@@ -175,117 +148,17 @@ fn causes(error: &(dyn std::error::Error + 'static)) -> String {
         Some(ClientInitializeError::TransportError { error, .. }) => error,
         _ => error,
     };
+    if let Some(ServiceError::TransportSend(error)) = error.downcast_ref() {
+        cause = error;
+    }
     loop {
         cause = match (cause.downcast_ref::<StreamableHttpError<reqwest::Error>>(), cause.source()) {
             (Some(StreamableHttpError::Client(inner)), _) => inner,
+            (Some(StreamableHttpError::AuthRequired(_)), _) => {
+                return "HTTP 401; OAuth is not supported, so give it a token in `headers`".into();
+            }
             (_, Some(inner)) => inner,
             (_, None) => return cause.to_string(),
         };
-    }
-}
-
-/// Leads the server's process group, and ends it once the pipe from us closes. Unlike a
-/// parent-death signal this is portable, and reaches a server that `npx` or a script started.
-const WATCHDOG: &str = "trap '' TERM; read -r _; kill -TERM 0; sleep 1; kill -KILL 0";
-const MAX_LINE_BYTES: u64 = 4 * MAX_KEPT_BYTES as u64;
-const LAST_WORDS_BYTES: usize = 1024;
-const LEAVING: Duration = Duration::from_millis(500);
-
-/// Makes a command start in a sandbox.
-pub type Confine = Box<dyn Fn(&mut std::process::Command) -> io::Result<()> + Send + Sync>;
-
-pub(crate) struct Process {
-    server: Child,
-    watchdog: Child,
-    stderr: Arc<Mutex<Vec<u8>>>,
-}
-
-impl Process {
-    pub fn start(
-        mut server: Command,
-        env: &Env,
-        confine: Option<&Confine>,
-    ) -> io::Result<(Self, (DuplexStream, ChildStdin))> {
-        let mut watchdog = Command::new("/bin/sh");
-        watchdog.args(["-c", WATCHDOG]).env_clear().envs(env).process_group(0).kill_on_drop(true);
-        if let Some(confine) = confine {
-            // The watchdog too, since it finds `sleep` on the task's `PATH`.
-            confine(watchdog.current_dir("/").as_std_mut())?;
-            confine(server.as_std_mut())?;
-        }
-        let watchdog = watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let group = group_of(&watchdog).ok_or(io::ErrorKind::BrokenPipe)?;
-        server.process_group(group.as_raw_pid());
-        let mut server =
-            server.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let pipes = (server.stdout.take(), server.stdin.take(), server.stderr.take());
-        let process = Self { server, watchdog, stderr: Arc::default() };
-        let (Some(stdout), Some(stdin), Some(stderr)) = pipes else {
-            return Err(io::ErrorKind::BrokenPipe.into());
-        };
-        tokio::spawn(keep_the_end(stderr, process.stderr.clone()));
-        let (repaired, messages) = duplex(64 << 10);
-        tokio::spawn(repair_lines(stdout, repaired));
-        Ok((process, (messages, stdin)))
-    }
-
-    /// A child of the server may hold its pipes open, so their end is no sign of its own.
-    pub async fn exited(&mut self) {
-        // A process that cannot be waited for is gone too.
-        let _ = self.server.wait().await;
-        // What it wrote last is still on its way.
-        tokio::time::sleep(LEAVING).await;
-    }
-
-    pub fn has_exited(&mut self) -> bool {
-        !matches!(self.server.try_wait(), Ok(None))
-    }
-
-    /// Gives the server a moment to leave, ends it, and tells what is known of its end.
-    pub async fn end(mut self) -> String {
-        let mut cause = match timeout(LEAVING, self.server.wait()).await {
-            Ok(Ok(status)) => format!(" ({status})"),
-            _ => String::new(),
-        };
-        let stderr = self.stderr.lock().unwrap_or_else(PoisonError::into_inner);
-        if !stderr.trim_ascii().is_empty() {
-            cause += &format!(". Its last output: {}", String::from_utf8_lossy(stderr.trim_ascii()));
-        }
-        cause
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        // The watchdog is never waited for before this, so its id still names the group.
-        if let Some(group) = group_of(&self.watchdog) {
-            let _ = kill_process_group(group, Signal::KILL);
-        }
-    }
-}
-
-fn group_of(leader: &Child) -> Option<Pid> {
-    Pid::from_raw(leader.id()?.try_into().ok()?)
-}
-
-/// A line without end closes the connection.
-async fn repair_lines(stdout: ChildStdout, mut repaired: DuplexStream) -> io::Result<()> {
-    let mut stdout = BufReader::new(stdout);
-    loop {
-        let mut line = Vec::new();
-        match (&mut stdout).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? as u64 {
-            0 | MAX_LINE_BYTES => return Ok(()),
-            _ => repaired.write_all((repair_json_line(&line) + "\n").as_bytes()).await?,
-        }
-    }
-}
-
-async fn keep_the_end(mut stderr: ChildStderr, kept: Arc<Mutex<Vec<u8>>>) {
-    let mut buffer = [0; 4096];
-    while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
-        let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
-        kept.extend(&buffer[..length]);
-        let excess = kept.len().saturating_sub(LAST_WORDS_BYTES);
-        kept.drain(..excess);
     }
 }

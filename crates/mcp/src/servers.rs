@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use basis_tasks_core::{Digest, MAX_RESULT_BYTES, MCP_PREFIX, McpListing, McpTool, ToolSpec, clip};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use basis_tasks_core::{Digest, MCP_PREFIX, McpListing, McpTool, ToolSpec};
 use futures_util::future::join_all;
 use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use crate::config::{Env, ServerConfig, ServerConfigs};
-use crate::connection::Confine;
+use crate::config::{Env, ServerConfig, ServerConfigs, Timeouts};
 use crate::connection::{Connection, Failure, no_answer};
+use crate::process::Confine;
+use crate::schema;
+use crate::variables::Variables;
 
-const STARTING: Duration = Duration::from_secs(30);
 /// The strictest provider's limit.
 const MAX_NAME_BYTES: usize = 64;
 
@@ -33,6 +34,20 @@ pub struct Host {
     pub confine: Option<Confine>,
 }
 
+impl Host {
+    fn variables(&self) -> Variables<'_> {
+        Variables { env: &self.variables, workdir: &self.workdir }
+    }
+}
+
+/// What a call gave. Its length is the server's choice: mask it first, and then clip it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Output {
+    pub text: String,
+    /// The bytes of what the server calls images.
+    pub images: Vec<Vec<u8>>,
+}
+
 struct Server {
     config: ServerConfig,
     connection: Option<Connection>,
@@ -46,20 +61,22 @@ impl Servers {
         Self { servers, host }
     }
 
+    /// The keys and tokens that the servers are given.
+    pub fn secrets(&self) -> Vec<String> {
+        self.servers.values().flat_map(|server| server.config.secrets(self.host.variables())).collect()
+    }
+
     pub async fn list(&mut self) -> McpListing {
         let host = &self.host;
-        let lists = self
-            .servers
-            .iter_mut()
-            .map(async |(name, server)| (name, server.config.trusted, server.list(host).await));
+        let lists =
+            self.servers.iter_mut().map(async |(name, server)| (name, server.list(host).await, server));
         let mut listing = McpListing::default();
-        for (server, is_trusted, list) in join_all(lists).await {
+        for (name, list, server) in join_all(lists).await {
             match list {
-                Ok(tools) => {
-                    listing.tools.extend(tools.into_iter().map(|tool| describe(server, is_trusted, tool)))
-                }
+                Ok(tools) => server.add_to(&mut listing, name, tools),
                 Err(cause) => {
-                    listing.faults.push(format!("The MCP server `{server}` {}", clip(&cause, 2048)))
+                    listing.faults.push(format!("The MCP server `{name}` {cause}"));
+                    listing.left_out.push(plain_name(&format!("{MCP_PREFIX}{name}")));
                 }
             }
         }
@@ -74,45 +91,48 @@ impl Servers {
         server: &str,
         tool: &str,
         args: Map<String, Value>,
-    ) -> Result<String, String> {
+    ) -> Result<Output, String> {
         let fault = |cause: String| format!("The MCP server `{server}` {cause}");
         let not_made = |cause: String| fault(cause) + "\nThe call was not made.";
         let entry = self.servers.get_mut(server).ok_or_else(|| not_made("is not configured".into()))?;
-        let (connection, limit) = entry.connect(&self.host).await.map_err(not_made)?;
+        let (connection, Timeouts { call: limit, .. }) = entry.connect(&self.host).await.map_err(not_made)?;
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(args);
         match connection.ask(limit, async |client| client.call_tool(request).await).await {
-            Ok(result) if result.is_error == Some(true) => Err(text_of(result)),
-            Ok(result) => Ok(text_of(result)),
-            Err(Failure::Refused(cause)) => Err(fault(format!("refused the call: {}", clip(&cause, 2048)))),
+            Ok(result) if result.is_error == Some(true) => {
+                // Anthropic's API refuses an image in a failed result.
+                Err(output_of(result).text)
+            }
+            Ok(result) => Ok(output_of(result)),
+            Err(Failure::Refused(cause)) => Err(fault(format!("refused the call: {cause}"))),
             Err(Failure::Broken(cause)) => {
-                let cause = clip(&cause, 2048).into_owned() + &entry.disconnect().await;
+                let cause = cause + &entry.disconnect().await;
                 Err(fault(cause) + "\nOutcome unknown: the call may or may not have taken effect.")
             }
         }
     }
 
-    /// Lets the servers leave in good order. Dropping ends them at once.
+    /// Lets the servers leave in good order. Dropping sends SIGTERM at once.
     pub async fn close(&mut self) {
         join_all(self.servers.values_mut().map(Server::disconnect)).await;
     }
 }
 
 impl Server {
-    async fn connect(&mut self, host: &Host) -> Result<(&mut Connection, Duration), String> {
+    async fn connect(&mut self, host: &Host) -> Result<(&mut Connection, Timeouts), String> {
         let unusable = |error| format!("cannot be used: {error}");
-        let limit = self.config.timeout().map_err(unusable)?;
+        let limits = self.config.timeouts().map_err(unusable)?;
         self.connection.take_if(Connection::is_closed);
         let connection = match self.connection.take() {
             Some(connection) => connection,
             None => {
-                let endpoint = self.config.endpoint(&host.variables).map_err(unusable)?;
-                let limit = limit.min(STARTING);
+                let endpoint = self.config.endpoint(host.variables()).map_err(unusable)?;
+                let limit = limits.start;
                 timeout(limit, Connection::open(&endpoint, &host.env, &host.workdir, host.confine.as_ref()))
                     .await
                     .map_err(|_| no_answer(limit))??
             }
         };
-        Ok((self.connection.insert(connection), limit))
+        Ok((self.connection.insert(connection), limits))
     }
 
     async fn disconnect(&mut self) -> String {
@@ -123,34 +143,57 @@ impl Server {
     }
 
     async fn list(&mut self, host: &Host) -> Result<Vec<rmcp::model::Tool>, String> {
-        let (connection, limit) = self.connect(host).await?;
-        match connection.ask(limit.min(STARTING), async |client| client.list_all_tools().await).await {
+        let (connection, limits) = self.connect(host).await?;
+        match connection.ask(limits.start, async |client| client.list_all_tools().await).await {
             Ok(tools) => Ok(tools),
             Err(Failure::Refused(cause)) => Err(format!("lists no tools: {cause}")),
             Err(Failure::Broken(cause)) => Err(cause + &self.disconnect().await),
         }
     }
+
+    fn add_to(&self, listing: &mut McpListing, server: &str, tools: Vec<rmcp::model::Tool>) {
+        let instructions = self.connection.as_ref().and_then(Connection::instructions);
+        listing.instructions.extend(instructions.map(|text| (server.to_owned(), text)));
+        for name in self.config.named_tools().filter(|name| tools.iter().all(|tool| tool.name != *name)) {
+            listing
+                .notes
+                .push(format!("The MCP server `{server}` has no tool `{name}`, which its config names."));
+        }
+        for tool in tools {
+            let name = public_name(server, &tool.name);
+            if !self.config.offers(&tool.name) {
+                listing.left_out.push(name);
+                continue;
+            }
+            let adapted = schema::adapt((*tool.input_schema).clone());
+            if !adapted.changes.is_empty() {
+                let changes = Vec::from_iter(adapted.changes).join(", ");
+                listing
+                    .notes
+                    .push(format!("The schema of {name} is adapted, since providers refuse {changes}."));
+            }
+            let description = tool.description.unwrap_or_default().into_owned() + &adapted.addendum;
+            let hints = tool.annotations.unwrap_or_default();
+            listing.tools.push(McpTool {
+                spec: ToolSpec { name, description, parameters: adapted.schema.into() },
+                server: server.into(),
+                name: tool.name.into(),
+                is_safe_to_repeat: self.config.trusted
+                    && [hints.read_only_hint, hints.idempotent_hint].contains(&Some(true)),
+                renamed_arguments: adapted.renamed,
+            });
+        }
+    }
 }
 
-fn describe(server: &str, is_trusted: bool, tool: rmcp::model::Tool) -> McpTool {
-    let hints = tool.annotations.unwrap_or_default();
-    let mut schema = (*tool.input_schema).clone();
-    // Providers refuse a whole request over one schema that lacks these.
-    schema.entry("type").or_insert("object".into());
-    schema.entry("properties").or_insert(Map::new().into());
-    let spec = ToolSpec {
-        name: public_name(server, &tool.name),
-        description: tool.description.unwrap_or_default().into(),
-        parameters: schema.into(),
-    };
-    let is_safe_to_repeat = is_trusted && [hints.read_only_hint, hints.idempotent_hint].contains(&Some(true));
-    McpTool { spec, server: server.into(), name: tool.name.into(), is_safe_to_repeat }
+fn plain_name(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-', "_")
 }
 
 /// `mcp__SERVER__TOOL`. A name that must be altered ends in a hash, so that it stays apart.
 fn public_name(server: &str, tool: &str) -> String {
     let plain = format!("{MCP_PREFIX}{server}__{tool}");
-    let mut name = plain.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-', "_");
+    let mut name = plain_name(&plain);
     if name != plain || name.len() > MAX_NAME_BYTES || server.contains("__") {
         let hash = Digest::of(format!("{server}\0{tool}"));
         name.truncate(MAX_NAME_BYTES - 7);
@@ -159,22 +202,36 @@ fn public_name(server: &str, tool: &str) -> String {
     name
 }
 
-fn text_of(result: CallToolResult) -> String {
+fn output_of(result: CallToolResult) -> Output {
+    let mut images = Vec::new();
+    let mut image = |base64: &str| match BASE64_STANDARD.decode(base64.replace(['\r', '\n'], "")) {
+        Ok(bytes) => {
+            images.push(bytes);
+            format!("[image {}]", images.len())
+        }
+        Err(_) => "[an image that is not valid base64]".into(),
+    };
     let parts = result.content.into_iter().map(|part| match part {
         ContentBlock::Text(text) => text.text,
+        ContentBlock::Image(content) => image(&content.data),
         ContentBlock::ResourceLink(link) => link.uri,
         ContentBlock::Resource(embedded) => match embedded.resource {
             ResourceContents::TextResourceContents { text, .. } => text,
+            ResourceContents::BlobResourceContents { blob, mime_type: Some(kind), .. }
+                if kind.starts_with("image/") =>
+            {
+                image(&blob)
+            }
             _ => "[binary data, which cannot be shown]".into(),
         },
-        _ => "[an image or a sound, which cannot be shown]".into(),
+        _ => "[a sound, which cannot be played]".into(),
     });
     let text = match (parts.collect::<Vec<_>>().join("\n"), result.structured_content) {
         (text, _) if !text.trim().is_empty() => text,
         (_, Some(structured)) => structured.to_string(),
         (_, None) => "(no output)".into(),
     };
-    clip(&text, MAX_RESULT_BYTES).into()
+    Output { text, images }
 }
 
 #[cfg(test)]

@@ -2,12 +2,14 @@
 
 use std::thread;
 
-use basis_tasks_mcp::{Host, Servers, parse_config};
+use basis_tasks_mcp::{Host, Importer, Servers, Variables};
 use basis_tasks_tests::{ClosedPort, Puppet, Text, Value, json, process};
 
 fn with_servers<T>(server: Value, work: impl AsyncFnOnce(&mut Servers) -> T) -> T {
-    let configs = parse_config(&json!({"mcpServers": {"s": server}}).to_string()).unwrap();
     let env = std::env::vars_os().filter(|(name, _)| name == "PATH").collect();
+    let mut importer = Importer::new(Variables { env: &env, workdir: "/".as_ref() }, &|_| Err(String::new()));
+    importer.add_servers(json!({"s": server}).as_object().unwrap());
+    let (configs, _) = importer.finish();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         work(&mut Servers::new(
@@ -37,7 +39,7 @@ fn against<T: Send>(
 }
 
 async fn call(servers: &mut Servers) -> Result<String, String> {
-    servers.call("s", "look", Default::default()).await
+    servers.call("s", "look", Default::default()).await.map(|output| output.text)
 }
 
 #[test]
@@ -61,11 +63,11 @@ fn results_and_errors_become_text() {
     let work = async |servers: &mut Servers| {
         [call(servers).await, call(servers).await, call(servers).await, call(servers).await]
     };
-    let [long, structured, failed, refused] = against(json!({}), work, |puppet| {
+    let [text, structured, failed, refused] = against(json!({}), work, |puppet| {
         let mut server = puppet.accept();
         server.shake_hands();
         server.expect("tools/call");
-        server.return_text(&"x".repeat(1 << 20));
+        server.return_text("1 row");
         server.expect("tools/call");
         server.reply(json!({"content": [], "structuredContent": {"n": 1}}));
         server.expect("tools/call");
@@ -74,7 +76,7 @@ fn results_and_errors_become_text() {
         server.refuse(-32602, "bad arguments");
     });
 
-    assert!(long.unwrap().len() < 32 << 10);
+    assert_eq!(text.unwrap(), "1 row");
     assert_eq!((structured, failed), (Ok(r#"{"n":1}"#.into()), Err("no such row".into())));
     refused.unwrap_err().assert_has("bad arguments");
 }
@@ -138,4 +140,18 @@ fn a_server_that_is_not_there_is_named_and_its_url_is_not() {
 
         listing.faults[0].assert_has("`s`").assert_has(cause).assert_lacks("hush");
     }
+}
+
+#[test]
+fn a_server_that_lingers_gets_sigterm_and_time_to_clean_up_and_then_sigkill() {
+    let folder = tempfile::tempdir().unwrap();
+    // The launcher dies of SIGTERM at once, as `npx` does. Its child takes a moment, and then stays.
+    let child = r#"trap 'sleep 0.1; echo $$ > cleaned' TERM; read -r _; exec >&-; while :; do sleep 1; done"#;
+    let launcher = r#"exec 3<&0; sh -c "$0" <&3 & exec >&-; wait"#;
+    let server = json!({"command": "sh", "args": ["-c", launcher, child], "cwd": folder.path()});
+
+    with_servers(server, Servers::list);
+
+    let pid = std::fs::read_to_string(folder.path().join("cleaned")).unwrap();
+    process::until_gone(pid.trim().parse().unwrap());
 }

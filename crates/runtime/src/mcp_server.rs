@@ -159,7 +159,7 @@ impl Service {
             self.check_workdir(workdir, &options)?;
         }
         let spawned = self.tasks.spawn(Spawn { name, key, workdir, options, ..Spawn::new(prompt) })?;
-        Ok(json!({"id": spawned.id, "is_new": spawned.is_new}))
+        Ok(json!({"id": spawned.id, "is_new": spawned.is_new, "warnings": spawned.warnings}))
     }
 
     /// A sandboxed task may write in its working directory, so a client must not choose just any.

@@ -10,7 +10,7 @@ mod mask;
 mod sandbox;
 
 pub use calls::{BackgroundProcess, CALL_VARIABLE, background_processes, live_output, trace};
-pub use files::{FileResult, Files};
+pub use files::{FileResult, Files, as_image};
 pub use keeper::keeper_main;
 pub use keepers::{KeeperSetup, Keepers, end_orphans, on_end};
 pub use mask::{Mask, MaskStream};

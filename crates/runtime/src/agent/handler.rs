@@ -141,10 +141,7 @@ impl RealHandler {
             Effect::Read { call, file } => self.file_call(state, call)?.read(&file),
             Effect::Prepare { call, change } => self.file_call(state, call)?.prepare(&change),
             Effect::Change { call, change, guard } => self.file_call(state, call)?.change(&change, &guard),
-            Effect::CallTool { call, tool } => {
-                let missing = || Err(format!("The tool {} is not available to this agent.", tool.name));
-                ended(call, self.resources(state)?.mcp.call(state, &tool).await.unwrap_or_else(missing))
-            }
+            Effect::CallTool { call, tool } => self.resources(state)?.mcp.call(state, call, &tool).await,
             Effect::ResolvePaths { call, path, folders } => {
                 let env = self.store.env(&state.task.id)?;
                 let real = crate::options::real_paths(&state.settings.workdir, &path, &folders, &env);
@@ -152,7 +149,7 @@ impl RealHandler {
             }
             Effect::ListTools => {
                 check_workdir(state)?;
-                self.resources(state)?.mcp.list().await
+                self.resources(state)?.mcp.list(state).await
             }
             Effect::Outside(effect) => self.external(state, effect).await?,
             Effect::Files(effect) => crate::tasks::history::perform(effect, state, self.store.clone()).await,

@@ -120,7 +120,9 @@ fn project(state: &State, record: &Record) -> Option<EventKind> {
             call_ended(state, &CallResult { end: end.clone(), ..CallResult::new(*call, Err(text.clone())) })?
         }
 
-        Event::ToolsListed(listing) if !listing.faults.is_empty() => note(listing.faults.join("\n")),
+        Event::ToolsListed(listing) if !listing.faults.is_empty() || !listing.notes.is_empty() => {
+            note([&listing.faults[..], &listing.notes[..]].concat().join("\n"))
+        }
         Event::Children(event) => child_event(state, event)?,
         Event::Dependencies(event) => note(event.describe()),
         Event::History(event) => match event.describe()? {

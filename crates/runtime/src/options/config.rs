@@ -39,7 +39,7 @@ pub struct Config {
     pub fleet: BTreeMap<String, String>,
     limits: BTreeMap<String, Limits>,
     pub(super) agents: BTreeMap<String, super::outside::AgentEntry>,
-    pub(super) mcp_servers: basis_tasks_mcp::ServerConfigs,
+    pub(super) mcp_servers: serde_json::Map<String, Json>,
     pub(super) profiles: BTreeMap<String, Profile>,
     pub(super) digest: Option<Digest>,
     lines: BTreeMap<String, usize>,
@@ -197,7 +197,7 @@ impl Config {
             "agents" => self.agents = super::outside::read_entries(json, env)?,
             "mcp_servers" | "mcpservers" => {
                 self.mcp_servers =
-                    Deserialize::deserialize(json).map_err(|error| format!("{error}; {MCP_FORM}"))?;
+                    json.as_object().filter(|all| all.values().all(Json::is_object)).ok_or(MCP_FORM)?.clone();
             }
             "prices" => self.prices = by_model(json, PRICE_FORM, price)?,
             "limits" => self.limits = by_model(json, LIMITS_FORM, limits)?,

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use basis_tasks_core::{Agent, MCP_PREFIX, Settings, Sources};
-use basis_tasks_mcp::{ServerConfigs, parse_config};
+use basis_tasks_core::{Agent, MCP_PREFIX, SandboxMode, Settings, Sources};
+use basis_tasks_mcp::{Importer, ServerConfigs, Variables};
 use basis_tasks_model::Extras;
 use serde::{Deserialize, Serialize};
 
@@ -58,10 +58,11 @@ impl Connections {
         settings: &Settings,
         env: &Env,
         sources: &mut Sources,
+        warnings: &mut Vec<String>,
     ) -> Result<Self, BadSetting> {
         let mut connections = Self::default();
         if settings.agent == Agent::Builtin {
-            connections.mcp_servers = mcp_servers(flags, config, env, sources)?;
+            connections.mcp_servers = mcp_servers(flags, config, settings, env, sources, warnings)?;
         } else if flags.mcp_config.is_some() {
             return Err(BadSetting::new(
                 "--mcp-config",
@@ -79,15 +80,19 @@ impl Connections {
 fn mcp_servers(
     flags: &Options,
     config: &Config,
+    settings: &Settings,
     env: &Env,
     sources: &mut Sources,
+    warnings: &mut Vec<String>,
 ) -> Result<ServerConfigs, BadSetting> {
     let named = flags.mcp_config.as_deref().unwrap_or_default();
     let is_none = |path: &Path| path == Path::new(NONE);
     let beside_config = config.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
-    let (mut servers, mut files) = (ServerConfigs::new(), Vec::new());
+    let read_env_file = |path: &Path| read_env_file(path, settings);
+    let mut importer = Importer::new(Variables { env, workdir: &settings.workdir }, &read_env_file);
+    let mut files = Vec::new();
     if !named.iter().any(|path| is_none(path)) {
-        servers = config.mcp_servers.clone();
+        importer.add_servers(&config.mcp_servers);
         // Never relative to the working directory, where any repository could put one.
         let defaults = config.defaults.mcp_config.iter().flatten();
         files.extend(defaults.map(|path| beside_config.join(expand_home(path, env))));
@@ -97,16 +102,29 @@ fn mcp_servers(
         let refused = |problem: String| BadSetting::new(path.display(), problem);
         let (text, digest) =
             read_text(&path)?.ok_or_else(|| refused("there is no such MCP config file".into()))?;
-        servers.extend(parse_config(&text).map_err(|error| refused(error.to_string()))?);
+        importer.add_file(&path, &text).map_err(refused)?;
         sources
             .files
             .extend(path.canonicalize().ok().filter(|path| path.is_file()).map(|path| (path, Some(digest))));
     }
-    servers.retain(|_, server| !server.disabled);
-    for (name, server) in &servers {
-        server.check(env).map_err(|error| BadSetting::new(format!("the MCP server `{name}`"), error))?;
+    let (servers, mut found) = importer.finish();
+    warnings.append(&mut found);
+    // With nothing left to serve, the task is not what was asked for.
+    let faults: Option<Vec<_>> = servers.iter().map(|(name, server)| Some((name, server.fault()?))).collect();
+    match faults.as_deref() {
+        Some([(name, fault), ..]) => Err(BadSetting::new(format!("the MCP server `{name}`"), fault)),
+        _ => Ok(servers),
     }
-    Ok(servers)
+}
+
+fn read_env_file(path: &Path, settings: &Settings) -> Result<String, String> {
+    // A sandboxed task could aim a link at a file that is hidden from it, and spawn a child.
+    let mut within_workdir = path.ancestors().take_while(|part| part.starts_with(&settings.workdir));
+    if settings.policy.sandbox != SandboxMode::Off && within_workdir.any(Path::is_symlink) {
+        return Err("a sandboxed task follows no link in its working directory; name the real file".into());
+    }
+    let (text, _) = read_text(path).map_err(|error| error.to_string())?.ok_or("there is no such file")?;
+    Ok(text)
 }
 
 /// Whether a rule may name this before any server has listed its tools.

@@ -26,6 +26,7 @@ pub(crate) struct Resolved {
     pub appended_prompt: Option<String>,
     pub sources: Sources,
     pub connections: Connections,
+    pub warnings: Vec<String>,
 }
 
 /// The settings of a new task. A child starts from its parent's, which are already resolved.
@@ -101,11 +102,12 @@ pub(crate) fn resolve(
     let appended_prompt = layers.iter().find_map(|layer| layer.append_system_prompt.clone());
     let follows_parent =
         parent.is_some() && !extras::is_named(options) && extras == Connections::of(env).extras;
-    let connections = Connections::gather(options, &config, &settings, env, &mut sources)?;
+    let mut warnings = Vec::new();
+    let connections = Connections::gather(options, &config, &settings, env, &mut sources, &mut warnings)?;
     let connections = Connections { extras, follows_parent, ..connections };
     settings.mcp_servers = connections.mcp_servers.keys().cloned().collect();
     sources.files.retain(|path, _| path.to_str().is_some());
-    Ok(Resolved { settings, model_context, appended_prompt, sources, connections })
+    Ok(Resolved { settings, model_context, appended_prompt, sources, connections, warnings })
 }
 
 /// The settings after `resume`. Only what `options` names changes, whatever the config file says now.

@@ -167,7 +167,7 @@ impl Tasks {
         let mut env: Env = keys.clone().into_iter().chain(self.env.clone()).collect();
         let inherited = parent.map(|parent| &parent.settings);
         let workdir = spawn.workdir.as_deref().unwrap_or(".".as_ref());
-        let Resolved { settings, mut model_context, appended_prompt, mut sources, connections } =
+        let Resolved { settings, mut model_context, appended_prompt, mut sources, connections, mut warnings } =
             options::resolve(
                 &spawn.options,
                 workdir,
@@ -180,14 +180,14 @@ impl Tasks {
         if let Some(program) = settings.program.as_ref().filter(|_| settings.agent == Agent::Builtin) {
             offer_tools(program, &mut model_context)?;
         }
-        let (mut warnings, mut instructions_span) = (Vec::new(), None);
+        let mut instructions_span = None;
         if settings.agent == Agent::Builtin {
             let sandbox = sandbox_of(&settings, &self.data_dir, &self.store.paths(id));
             let found = instructions::gather(&settings.workdir, sandbox, &env, &mut sources)?;
             instructions_span =
                 Some(model_context.system.trim().len()..found.between(&model_context.system, None).len());
             model_context.system = found.between(&model_context.system, appended_prompt.as_deref()).into();
-            warnings = found.warnings;
+            warnings.extend(found.warnings);
         }
         if let Some(file) = &spawn.prompt_file {
             options::note_file(&mut sources, file);

@@ -6,6 +6,8 @@ mod read;
 mod replace;
 mod text;
 
+pub use read::as_image;
+
 use std::{
     fs::{self, File},
     io::{self, Read},
@@ -58,7 +60,7 @@ impl Files {
             let is_huge = file.metadata()?.len() > MAX_CHANGED_BYTES;
             let (mut bytes, limit) = (Vec::new(), if is_huge { 0 } else { MAX_CHANGED_BYTES });
             file.by_ref().take(limit).read_to_end(&mut bytes)?;
-            if let Some(image) = read::image(&bytes)? {
+            if let Some(image) = as_image(&bytes)? {
                 let text = format!(
                     "[{} is an {} of {} bytes]",
                     self.shown(&request.path),

@@ -24,7 +24,7 @@ pub struct Lines {
 }
 
 /// The image that `bytes` are, if they are one. Names can be wrong, and providers check the type.
-pub fn image(bytes: &[u8]) -> io::Result<Option<Image>> {
+pub fn as_image(bytes: &[u8]) -> io::Result<Option<Image>> {
     let media_type = match bytes {
         [0x89, b'P', b'N', b'G', ..] => "image/png",
         [0xff, 0xd8, 0xff, ..] => "image/jpeg",
