@@ -49,6 +49,11 @@ pub(crate) struct HttpRequest {
 }
 
 impl HttpRequest {
+    /// The target without its query.
+    pub(crate) fn path(&self) -> &str {
+        self.target.split_once('?').map_or(&self.target, |(path, _)| path)
+    }
+
     pub(crate) fn read(stream: &mut impl BufRead) -> io::Result<Self> {
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") {

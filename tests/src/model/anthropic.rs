@@ -21,9 +21,15 @@ pub(super) fn conversation(
     require(body.to_string().matches("\"cache_control\":").count() <= 4, "more than 4 cache markers")?;
     require(body["messages"][0]["role"] == "user", "the first message must be the user's")?;
 
+    let mut system = text_of(&body["system"]);
     let (mut messages, mut call_ids) = (Vec::new(), BTreeSet::new());
     for message in list(&body["messages"]) {
         let role = field(message, "role")?;
+        // claude uses a beta that allows these.
+        if role == "system" && headers.contains_key("anthropic-beta") {
+            system += &text_of(&message["content"]);
+            continue;
+        }
         let blocks = match &message["content"] {
             Value::String(text) => vec![json!({"type": "text", "text": text})],
             blocks => list(blocks).to_vec(),
@@ -37,7 +43,7 @@ pub(super) fn conversation(
             messages.push(message);
         }
     }
-    Ok((text_of(&body["system"]), messages))
+    Ok((system, messages))
 }
 
 fn read_block(role: &str, block: &Value) -> Checked<Message> {
@@ -68,7 +74,7 @@ fn read_block(role: &str, block: &Value) -> Checked<Message> {
     }
 }
 
-pub(super) fn stream(content: &Content, (input, output): (u64, u64)) -> Events {
+pub(super) fn stream(content: &Content, (input, output): (u64, u64), number: usize) -> Events {
     let mut blocks = Vec::new();
     if let Some(thinking) = &content.thinking {
         let deltas = vec![
@@ -91,7 +97,7 @@ pub(super) fn stream(content: &Content, (input, output): (u64, u64)) -> Events {
 
     let mut events = Events::default();
     events.push(json!({"type": "message_start", "message": {
-        "id": "msg_1", "type": "message", "role": "assistant", "model": "scripted", "content": [],
+        "id": format!("msg_{number}"), "type": "message", "role": "assistant", "model": "scripted", "content": [],
         "stop_reason": null, "stop_sequence": null, "usage": {"input_tokens": input, "output_tokens": 1},
     }}));
     events.push(json!({"type": "ping"}));

@@ -1,11 +1,13 @@
-//! A scripted model server that speaks three protocols, and is as strict as the hosted ones.
+//! A scripted model server that speaks four protocols, and is as strict as the hosted ones.
 
 mod anthropic;
 mod chat;
+mod gemini;
 mod reply;
 mod request;
 mod responses;
 mod server;
+mod side;
 mod tls;
 
 use std::collections::VecDeque;
@@ -24,6 +26,7 @@ pub enum Protocol {
     Chat,
     Anthropic,
     Responses,
+    Gemini,
 }
 
 impl Protocol {
@@ -33,6 +36,7 @@ impl Protocol {
             Self::Chat => "openai-compatible",
             Self::Anthropic => "anthropic",
             Self::Responses => "openai",
+            Self::Gemini => panic!("only an outside agent speaks Gemini's own protocol"),
         }
     }
 }

@@ -42,6 +42,7 @@ pub(super) enum Kind {
     #[default]
     Stream,
     Raw(Vec<u8>),
+    Json(String),
     Error(ApiError),
     Overflow,
     OutOfQuota,
@@ -104,6 +105,10 @@ impl Reply {
     /// Status 200 and exactly this event stream.
     pub fn raw(body: impl Into<Vec<u8>>) -> Self {
         Self::of(Kind::Raw(body.into()))
+    }
+
+    pub(super) fn json(body: &Value) -> Self {
+        Self::of(Kind::Json(body.to_string()))
     }
 
     /// An error status, with a body in the protocol's own form.

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use super::{Protocol, anthropic, chat, responses};
+use super::{Protocol, anthropic, chat, gemini, responses};
 use crate::http::HttpRequest;
 
 #[derive(Clone, Debug)]
@@ -46,7 +46,8 @@ impl Request {
     /// The key, from whichever header carries it.
     pub fn key(&self) -> Option<&str> {
         let bearer = || self.headers.get("authorization")?.strip_prefix("Bearer ");
-        self.headers.get("x-api-key").map(String::as_str).or_else(bearer)
+        let plain = self.headers.get("x-api-key").or_else(|| self.headers.get("x-goog-api-key"));
+        plain.map(String::as_str).or_else(bearer)
     }
 
     pub fn users(&self) -> Vec<&str> {
@@ -87,24 +88,25 @@ impl Request {
     }
 
     pub(super) fn parse(http: HttpRequest) -> Checked<Self> {
+        let model_in_path = gemini::model_in(&http.target).map(str::to_owned);
         let protocol = match (http.method.as_str(), http.target.as_str()) {
             ("POST", "/v1/chat/completions") => Protocol::Chat,
-            ("POST", "/v1/messages") => Protocol::Anthropic,
+            ("POST", "/v1/messages" | "/v1/messages?beta=true") => Protocol::Anthropic,
             ("POST", "/v1/responses") => Protocol::Responses,
+            ("POST", _) if model_in_path.is_some() => Protocol::Gemini,
             (method, path) => return Err(format!("there is no {method} {path}")),
         };
         let body: Value = serde_json::from_slice(&http.body).map_err(|error| error.to_string())?;
-        require(body["stream"] == true, "this server only streams")?;
+        require(body["stream"] == true || protocol == Protocol::Gemini, "this server only streams")?;
         let (system, messages) = match protocol {
             Protocol::Chat => chat::conversation(&body),
             Protocol::Anthropic => anthropic::conversation(&body, &http.headers),
             Protocol::Responses => responses::conversation(&body),
+            Protocol::Gemini => gemini::conversation(&body),
         }?;
         check_order(&messages)?;
-        let tools = (list(&body["tools"]).iter())
-            .map(|tool| field(if protocol == Protocol::Chat { &tool["function"] } else { tool }, "name"))
-            .collect::<Checked<_>>()?;
-        let (model, received) = (field(&body, "model")?, Instant::now());
+        let tools = tool_names(protocol, &body)?;
+        let (model, received) = (model_in_path.map_or_else(|| field(&body, "model"), Ok)?, Instant::now());
         Ok(Self {
             protocol,
             path: http.target,
@@ -116,6 +118,19 @@ impl Request {
             tools,
             messages,
         })
+    }
+}
+
+fn tool_names(protocol: Protocol, body: &Value) -> Checked<Vec<String>> {
+    let tools = list(&body["tools"]).iter();
+    match protocol {
+        Protocol::Chat => tools.map(|tool| field(&tool["function"], "name")).collect(),
+        Protocol::Anthropic => tools.map(|tool| field(tool, "name")).collect(),
+        // A hosted tool, such as `web_search`, has only a type.
+        Protocol::Responses => {
+            tools.map(|tool| field(tool, if tool["type"] == "function" { "name" } else { "type" })).collect()
+        }
+        Protocol::Gemini => gemini::tools(body),
     }
 }
 

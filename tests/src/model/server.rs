@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::reply::{ApiError, Events, Kind, Midway};
-use super::{Gate, Protocol, Reply, Request, Shared, anthropic, chat, responses};
+use super::{Gate, Protocol, Reply, Request, Shared, anthropic, chat, gemini, responses, side};
 use crate::http::HttpRequest;
 
 const OUTPUT_TOKENS: u64 = 7;
@@ -17,19 +17,26 @@ pub(super) fn serve(stream: impl Read + Write, shared: &Shared) -> io::Result<()
     loop {
         let http = HttpRequest::read(&mut stream)?;
         let input_tokens = http.body.len() as u64 / 4;
-        let (protocol, (number, reply)) = match Request::parse(http) {
-            Ok(request) => (request.protocol, shared.answer(request)),
-            Err(complaint) => {
-                let reply = Reply::error(400, "invalid_request_error", &complaint);
-                // Asking for the list of models or the context size is no fault, though there is none.
-                if !["GET /v1/models", "GET /props", "GET /api/ps"].iter().any(|it| complaint.ends_with(it)) {
-                    shared.complaints.lock().unwrap().push(complaint);
-                }
-                (Protocol::Chat, (0, reply))
-            }
+        let (protocol, (number, reply)) = match side::answer(&http) {
+            Some((protocol, reply)) => (protocol, (0, reply)),
+            None => answer(http, shared),
         };
         Response { out: stream.get_mut(), protocol, reply: &reply, closed: &shared.closed }
             .play(number, input_tokens)?;
+    }
+}
+
+fn answer(http: HttpRequest, shared: &Shared) -> (Protocol, (usize, Reply)) {
+    match Request::parse(http) {
+        Ok(request) => (request.protocol, shared.answer(request)),
+        Err(complaint) => {
+            let reply = Reply::error(400, "invalid_request_error", &complaint);
+            // Asking for the list of models or the context size is no fault, though there is none.
+            if !["GET /v1/models", "GET /props", "GET /api/ps"].iter().any(|it| complaint.ends_with(it)) {
+                shared.complaints.lock().unwrap().push(complaint);
+            }
+            (Protocol::Chat, (0, reply))
+        }
     }
 }
 
@@ -49,6 +56,7 @@ impl<W: Write> Response<'_, W> {
         match &self.reply.kind {
             Kind::Stream => self.stream(self.events(number, input_tokens)),
             Kind::Raw(body) => self.whole(200, "text/event-stream", body),
+            Kind::Json(body) => self.whole(200, "application/json", body.as_bytes()),
             Kind::HangUp => Err(io::ErrorKind::ConnectionAborted.into()),
             Kind::Error(error) => self.json(error.status, &self.error_body(error)),
             Kind::Overflow if is_anthropic => {
@@ -74,7 +82,8 @@ impl<W: Write> Response<'_, W> {
         let usage = content.usage.unwrap_or((input_tokens, OUTPUT_TOKENS));
         match self.protocol {
             Protocol::Chat => chat::stream(&content, usage),
-            Protocol::Anthropic => anthropic::stream(&content, usage),
+            Protocol::Anthropic => anthropic::stream(&content, usage, number),
+            Protocol::Gemini => gemini::stream(&content, usage),
             Protocol::Responses => responses::stream(&content, usage, number),
         }
     }
@@ -105,6 +114,7 @@ impl<W: Write> Response<'_, W> {
         events.push(match self.protocol {
             Protocol::Chat => chat::error(&error("server_error")),
             Protocol::Anthropic => anthropic::error(&error("overloaded_error")),
+            Protocol::Gemini => gemini::error(&ApiError { status: 503, ..error("UNAVAILABLE") }),
             Protocol::Responses => {
                 let error = json!({"code": "server_error", "message": "Overloaded"});
                 let response =
@@ -125,7 +135,11 @@ impl<W: Write> Response<'_, W> {
     }
 
     fn error_body(&self, error: &ApiError) -> Value {
-        if self.protocol == Protocol::Anthropic { anthropic::error(error) } else { chat::error(error) }
+        match self.protocol {
+            Protocol::Chat | Protocol::Responses => chat::error(error),
+            Protocol::Anthropic => anthropic::error(error),
+            Protocol::Gemini => gemini::error(error),
+        }
     }
 
     fn error(&mut self, status: u16, code: &str, message: &str) -> io::Result<()> {
