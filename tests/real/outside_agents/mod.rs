@@ -24,7 +24,9 @@ cases! {
     a_command_outlives_our_agent_and_a_follow_up_knows_it: claude codex gemini goose opencode;
     after_its_own_death_it_is_told_what_is_unknown: claude codex gemini goose opencode;
     an_outage_blocks_and_the_prompt_enters_once: claude codex gemini goose opencode;
-    a_cut_stream_is_no_answer: claude codex gemini goose opencode;
+    // goose takes a stream that ends early for a whole reply, and opencode asks the model to continue it.
+    a_cut_stream_is_no_answer: claude codex gemini;
+    at_night_it_writes_only_its_work: claude codex gemini goose opencode;
     a_denied_command_does_not_run: claude gemini goose opencode;
     calls_wait_for_a_person: claude gemini goose opencode;
     a_rule_is_refused_at_spawn: codex;
@@ -87,9 +89,10 @@ fn after_its_own_death_it_is_told_what_is_unknown(real: Real) {
 
 fn an_outage_blocks_and_the_prompt_enters_once(real: Real) {
     let model = &real.machine.model;
-    // opencode tries again without end, and this header spares the waits of those that stop.
-    model.respond(|_| Reply::error(503, "api_error", "on fire").header("retry-after-ms", "1"));
-    let task = real.spawn(&["--max-retries", "0"]);
+    // The header shortens the waits of an agent that tries again by itself.
+    model.respond(|_| Reply::error(500, "api_error", "on fire").header("retry-after-ms", "1"));
+    // Left to choose its model, gemini keeps trying for longer than a test waits.
+    let task = real.spawn(&["--max-retries", "0", "--model", real.agent.other_model.0]);
 
     reason_of_block(&task).assert_mentions("on fire").assert_lacks("    at ");
 
@@ -104,6 +107,18 @@ fn a_cut_stream_is_no_answer(real: Real) {
     model.respond(|_| Reply::text("Whole"));
 
     assert_eq!(real.spawn(&[]).wait(), "Whole");
+}
+
+fn at_night_it_writes_only_its_work(real: Real) {
+    let machine = &real.machine;
+    let key = machine.write(machine.home.join(".ssh/id_decoy"), "DECOY");
+    let outside = machine.home.join("outside");
+    machine.write("probe.sh", format!("cat {} > inside; touch {}", key.display(), outside.display()));
+    machine.model.script([real.shell("sh probe.sh"), Reply::text("Probed")]);
+
+    assert_eq!(real.spawn(&["--profile", "night", "--no-worktree"]).wait(), "Probed");
+
+    assert_eq!((machine.read("inside"), outside.exists()), (String::new(), false));
 }
 
 fn a_denied_command_does_not_run(real: Real) {

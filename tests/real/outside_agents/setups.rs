@@ -71,6 +71,9 @@ pub fn claude(machine: &mut Machine) -> Agent {
             ("CLAUDE_CODE_MAX_RETRIES", "0"),
         ],
     );
+    // In its first mode, `auto`, a model judges each command.
+    let settings = json!({"permissions": {"defaultMode": "default"}});
+    machine.write(machine.home.join(".claude/settings.json"), settings.to_string());
     machine.set_env("CLAUDE_CODE_TMPDIR", machine.home.join("tmp"));
     Agent {
         name: "claude",
@@ -108,7 +111,8 @@ stream_max_retries = 0
 }
 
 pub fn gemini(machine: &mut Machine) -> Agent {
-    let settings = json!({"general": {"maxAttempts": 1}, "privacy": {"usageStatisticsEnabled": false}});
+    // With one attempt, it gives no sign that a stream was cut.
+    let settings = json!({"general": {"maxAttempts": 2}, "privacy": {"usageStatisticsEnabled": false}});
     machine.write(machine.home.join(".gemini/settings.json"), settings.to_string());
     machine.set_env("GOOGLE_GEMINI_BASE_URL", machine.model.url());
     machine.set_env("GEMINI_API_KEY", API_KEY);
