@@ -90,7 +90,7 @@ fn after_its_own_death_it_is_told_what_is_unknown(real: Real) {
 fn an_outage_blocks_and_the_prompt_enters_once(real: Real) {
     let model = &real.machine.model;
     // The header shortens the waits of an agent that tries again by itself.
-    model.respond(|_| Reply::error(500, "api_error", "on fire").header("retry-after-ms", "1"));
+    model.respond(|_| Reply::error(502, "api_error", "on fire").header("retry-after-ms", "1"));
     // Left to choose its model, gemini keeps trying for longer than a test waits.
     let task = real.spawn(&["--max-retries", "0", "--model", real.agent.other_model.0]);
 
