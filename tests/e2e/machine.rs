@@ -94,6 +94,39 @@ fn without_a_service_manager_the_supervisor_stays_and_the_next_step_is_named() {
 }
 
 #[test]
+fn launchd_is_told_with_verbs_whose_exit_status_shows_a_failure() {
+    let machine = machine_with_systemctl(0);
+    let install = |failing: &str| {
+        let fake = machine.write("bin/launchctl", format!("#!/bin/sh\n[ $1 != {failing} ] || exit 5\n"));
+        std::fs::set_permissions(fake, PermissionsExt::from_mode(0o755)).unwrap();
+        machine.cli(&["service", "install", "--manager", "launchd"]).exits(0).stderr
+    };
+
+    install("bootstrap").assert_has("Start it with: launchctl bootstrap gui/").assert_lacks("service runs");
+    install("bootout").assert_has("The service runs");
+    let uninstall = machine.cli(&["service", "uninstall", "--manager", "launchd"]);
+    uninstall.exits(0).stderr.assert_has("may still run");
+}
+
+#[test]
+fn a_service_comes_back_after_a_shutdown_and_takes_over_from_a_verbs_supervisor() {
+    let machine = machine_with_systemctl(0);
+    machine.cli(&["service", "install"]).ok();
+    let unit = machine.cli(&["service", "print"]).ok();
+    unit.assert_has("\nRestart=always\n").assert_has(" supervise --replace ");
+    machine.cli(&["service", "print", "--manager", "launchd"]).ok().assert_has("KeepAlive</key><true/>");
+    let task = machine.idle_task();
+    let on_demand = task.supervisor();
+
+    let service = machine.cli(&["supervise", "--replace"]).start();
+
+    process::until_gone(on_demand);
+    assert_eq!(task.supervisor(), service.pid());
+    machine.cli(&["shutdown"]).exits(0).stderr.assert_has("The service starts it again");
+    service.exits(0);
+}
+
+#[test]
 fn paths_stay_text_in_both_service_files() {
     let machine = Machine::new();
     let print = |manager| {

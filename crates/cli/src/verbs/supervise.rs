@@ -7,7 +7,11 @@ Example:
 /// Run the supervisor in the foreground, as a service manager would
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {}
+pub struct Args {
+    /// Take the place of a supervisor that runs, unless it is of a newer release
+    #[arg(long)]
+    replace: bool,
+}
 
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
@@ -15,7 +19,7 @@ impl Args {
             "Starting the supervisor of {}. Ctrl+C stops it, and loses nothing.",
             context.tasks.data_dir().display()
         ));
-        context.tasks.supervise()?;
+        if self.replace { context.tasks.take_over() } else { context.tasks.supervise() }?;
         Ok(Exit::Done)
     }
 }

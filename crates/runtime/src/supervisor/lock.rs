@@ -46,6 +46,10 @@ impl Holder {
     pub fn is_older_release(&self) -> bool {
         self.release < this_release()
     }
+
+    pub fn is_newer_release(&self) -> bool {
+        self.release > this_release()
+    }
 }
 
 fn this_release() -> Vec<u32> {

@@ -67,6 +67,16 @@ pub(crate) fn run_here(store: Arc<dyn Store>, data_dir: &Path, max_running: u32)
     supervisor.serve()
 }
 
+/// As [`run_here`], but it first stops a supervisor that runs, unless that is of a newer release.
+pub(crate) fn take_over(store: Arc<dyn Store>, data_dir: &Path, max_running: u32) -> Result<()> {
+    if let Presence::Running(Some(holder)) = presence(data_dir)
+        && !holder.is_newer_release()
+    {
+        stop::end(&[holder.process], stop::SUPERVISOR_GRACE);
+    }
+    run_here(store, data_dir, max_running)
+}
+
 struct Supervisor {
     store: Arc<dyn Store>,
     data_dir: PathBuf,

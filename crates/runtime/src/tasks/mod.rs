@@ -84,6 +84,11 @@ impl Tasks {
         supervisor::run_here(self.store.clone(), &self.data_dir, Config::find_max_running(&self.env)?)
     }
 
+    /// As [`supervise`](Self::supervise), in place of a supervisor that runs, unless that is of a newer release.
+    pub fn take_over(&self) -> Result<()> {
+        supervisor::take_over(self.store.clone(), &self.data_dir, Config::find_max_running(&self.env)?)
+    }
+
     /// Stops the supervisor and the agents, and tells whether any ran. Commands go on under their keepers.
     pub fn shutdown(&self) -> Result<bool> {
         supervisor::shutdown(&*self.store, &self.data_dir)

@@ -3,7 +3,7 @@
 mod completions;
 mod doctor;
 mod man;
-mod service;
+pub mod service;
 
 pub use service::warn_if_no_service;
 

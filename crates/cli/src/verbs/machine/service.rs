@@ -85,15 +85,27 @@ fn install(context: &Context, manager: Manager, file: &Path, text: &str) -> anyh
     written.with_context(|| format!("cannot write {}", file.display()))?;
     output::note(format!("Wrote {}.", file.display()));
     let path = file.to_string_lossy();
+    let (domain, service) = launchd_targets();
     let (probe, start) = match manager {
         Manager::Systemd => (
             vec!["systemctl", "--user", "daemon-reload"],
             vec!["systemctl", "--user", "enable", "--now", UNIT_NAME],
         ),
-        Manager::Launchd => (vec!["launchctl", "version"], vec!["launchctl", "load", "-w", &path]),
+        // Not `launchctl load`, which exits 0 when it fails.
+        Manager::Launchd => {
+            (vec!["launchctl", "print", &domain], vec!["launchctl", "bootstrap", &domain, &path])
+        }
     };
     // A supervisor that was started on demand makes way, but only for a manager that answers.
-    let outcome = run(&probe).and_then(|()| Ok(context.tasks.shutdown()?)).and_then(|_| run(&start));
+    let outcome = run(&probe).and_then(|()| {
+        if manager == Manager::Launchd {
+            // `bootstrap` refuses a service that is loaded or disabled, so it reports it if these fail.
+            let _ = run(&["launchctl", "bootout", &service]);
+            let _ = run(&["launchctl", "enable", &service]);
+        }
+        context.tasks.shutdown()?;
+        run(&start)
+    });
     match &outcome {
         Ok(()) => output::note("The service runs."),
         Err(error) => {
@@ -118,7 +130,7 @@ fn uninstall(manager: Manager, file: &Path) -> anyhow::Result<bool> {
     }
     let stopped = match manager {
         Manager::Systemd => run(&["systemctl", "--user", "disable", "--now", UNIT_NAME]),
-        Manager::Launchd => run(&["launchctl", "unload", &file.to_string_lossy()]),
+        Manager::Launchd => run(&["launchctl", "bootout", &launchd_targets().1]),
     };
     if let Err(error) = stopped {
         output::warning(format!("the service may still run: {error:#}. `basis-tasks shutdown` stops it."));
@@ -126,6 +138,19 @@ fn uninstall(manager: Manager, file: &Path) -> anyhow::Result<bool> {
     fs::remove_file(file).with_context(|| format!("cannot remove {}", file.display()))?;
     output::note(format!("Removed {}.", file.display()));
     Ok(true)
+}
+
+/// This user's login domain, and the service in it.
+fn launchd_targets() -> (String, String) {
+    let domain = format!("gui/{}", rustix::process::getuid().as_raw());
+    let service = format!("{domain}/{LABEL}");
+    (domain, service)
+}
+
+/// Whether this user's service file names `data_dir`.
+pub fn is_installed_for(data_dir: &Path) -> bool {
+    let text = Manager::NATIVE.file().ok().and_then(|file| fs::read_to_string(file).ok()).unwrap_or_default();
+    ['"', '<'].iter().any(|end| text.contains(&format!("{}{end}", data_dir.display())))
 }
 
 fn run(words: &[&str]) -> anyhow::Result<()> {
@@ -223,12 +248,14 @@ Description=basis-tasks supervisor
 StartLimitIntervalSec=0
 
 [Service]
-ExecStart={program} supervise --data-dir {data_dir}
+Type=exec
+ExecStart={program} supervise --replace --data-dir {data_dir}
 {variables}# Commands go on under their keepers when the supervisor stops.
 KillMode=process
 # A command that runs out of memory must not stop the supervisor.
 OOMPolicy=continue
-Restart=on-failure
+# Also after a clean exit, which is how `shutdown` and an upgrade end it.
+Restart=always
 RestartSec=5
 
 [Install]
@@ -238,8 +265,9 @@ WantedBy=default.target
     }
 
     fn for_launchd(&self) -> String {
-        let arguments =
-            [self.program.as_str(), "supervise", "--data-dir", &self.data_dir].map(string).concat();
+        let arguments = [self.program.as_str(), "supervise", "--replace", "--data-dir", &self.data_dir]
+            .map(string)
+            .concat();
         let variables: String = self
             .variables
             .iter()
@@ -253,7 +281,7 @@ WantedBy=default.target
   <key>ProgramArguments</key><array>{arguments}</array>
   <key>EnvironmentVariables</key><dict>{variables}</dict>
   <key>RunAtLoad</key><true/>
-  <key>KeepAlive</key><dict><key>SuccessfulExit</key><false/></dict>
+  <key>KeepAlive</key><true/>
   <key>AbandonProcessGroup</key><true/>
 </dict>
 </plist>
