@@ -136,7 +136,19 @@ impl Mirror {
                 &snapshots,
             ])?;
         }
-        Ok(self.worktree.require(commit)?)
+        self.worktree.require(commit)?;
+        // Restoring a sandboxed task's files downloads nothing.
+        if *commit != self.base && self.uses_lfs(commit) {
+            self.worktree.run_with_remote(&["lfs", "fetch", "origin", commit.as_str()])?;
+        }
+        Ok(())
+    }
+
+    /// Whether git-lfs is set up on this host, and `commit` has files for it.
+    fn uses_lfs(&self, commit: &Commit) -> bool {
+        let holds = |query: &[&str]| self.worktree.run_with_remote(query).is_ok();
+        holds(&["config", "filter.lfs.clean"])
+            && holds(&["grep", "--quiet", "filter=lfs", commit.as_str(), "--", "*.gitattributes"])
     }
 
     /// Takes a snapshot, and sees that the repository has it. `None` while there is no worktree.
@@ -147,6 +159,11 @@ impl Mirror {
         };
         let mut pushed = self.pushed.lock().unwrap_or_else(PoisonError::into_inner);
         if pushed.as_ref() != Some(&commit) {
+            // Hooks are off, so git-lfs's pre-push hook does not do this.
+            if self.uses_lfs(&commit) {
+                let upload = ["lfs", "push", "origin", commit.as_str()];
+                with_retries(|| Ok(self.worktree.run_with_remote(&upload)?))?;
+            }
             // Git knows no epochs. With a ref for each, a fenced agent cannot undo its successor's push.
             let own = format!("+{commit}:{}/{}.{}", self.refs(), self.epoch.round, self.epoch.attempt);
             let branch = format!("+{commit}:refs/heads/{}", self.worktree.branch());

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use basis_tasks_core::Span;
 use basis_tasks_http::Roots;
 use basis_tasks_runtime::{Config, Env};
 use temporalio_client::Url;
@@ -13,6 +14,8 @@ use temporalio_client::Url;
 use crate::{Error, Result};
 
 const TEMPORAL_PORT: u16 = 7233;
+/// Temporal Cloud bills each heartbeat, and a failover waits for three.
+const HEARTBEAT: Span = Span::from_secs(4);
 
 /// The `[fleet]` table of the config file, under the `BASIS_TASKS_FLEET_*` variables.
 #[derive(Clone)]
@@ -22,7 +25,8 @@ pub struct Settings {
     pub(crate) namespace: String,
     pub(crate) queue: String,
     pub(crate) api_key: Option<String>,
-    /// PEM. With it, the system's authorities are not trusted.
+    pub(crate) heartbeat: Span,
+    /// PEM. It is trusted beside the system's authorities.
     pub(crate) authority: Option<Vec<u8>>,
     /// A certificate and its key, as PEM.
     pub(crate) identity: Option<(Vec<u8>, Vec<u8>)>,
@@ -54,24 +58,26 @@ impl Settings {
             (None, Some(_)) => return Err(bad("cert_file", "is not set, and key_file needs it")),
             (certificate, key) => certificate.zip(key),
         };
+        let address = required("temporal", "HOST:7233, or https://HOST:7233 for TLS");
         Ok(Self {
             database: database(required("database", "postgres://USER@HOST/NAME")?)?,
-            temporal: temporal(required("temporal", "HOST:7233, or https://HOST:7233 for TLS")?)?,
+            temporal: temporal(address?, text("api_key").is_some())?,
             namespace: text("namespace").unwrap_or("default").to_owned(),
             queue: queue_name(text("queue").unwrap_or("default"))?,
             api_key: text("api_key").map(str::to_owned),
+            heartbeat: text("heartbeat").map_or(Ok(HEARTBEAT), heartbeat)?,
             authority: file("ca_file")?,
             identity,
         })
     }
 
-    /// The trusted certificates as PEM: `ca_file`, or else those that models are checked against.
+    /// The trusted certificates as PEM: `ca_file`, and those that models are checked against.
     pub(crate) fn trusted(&self) -> Result<Vec<u8>> {
+        let usual = Roots::new(&std::env::vars_os().collect()).load();
         match &self.authority {
-            Some(pem) => Ok(pem.clone()),
-            None => Roots::new(&std::env::vars_os().collect())
-                .load()
-                .map_err(|error| Error::Refused(error.to_string())),
+            // A machine with no certificates of its own needs only this one.
+            Some(pem) => Ok([usual.unwrap_or_default(), pem.clone()].concat()),
+            None => usual.map_err(|error| Error::Refused(error.to_string())),
         }
     }
 }
@@ -97,8 +103,16 @@ fn database(text: &str) -> Result<tokio_postgres::Config> {
     Ok(config)
 }
 
-fn temporal(text: &str) -> Result<Url> {
-    let full = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
+fn heartbeat(text: &str) -> Result<Span> {
+    let allowed = Span::from_secs(1)..=Span::from_secs(300);
+    let span = text.parse().ok().filter(|span| allowed.contains(span));
+    span.ok_or_else(|| bad("heartbeat", format!("is {text:?}; write a duration from 1s to 5m")))
+}
+
+/// A key goes out unencrypted only to an address that says `http://`.
+fn temporal(text: &str, has_key: bool) -> Result<Url> {
+    let scheme = if has_key { "https" } else { "http" };
+    let full = if text.contains("://") { text.to_owned() } else { format!("{scheme}://{text}") };
     let url = full.parse::<Url>().ok().filter(|url| ["http", "https"].contains(&url.scheme()));
     let mut url =
         url.ok_or_else(|| bad("temporal", "is no address; write HOST:7233, or https://HOST:7233"))?;

@@ -1,5 +1,10 @@
 //! What becomes of a running command when its worker goes.
 
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
 use basis_tasks_tests::{process::Signal, *};
 
 use crate::rig::{Fleet, Worker};
@@ -50,6 +55,63 @@ fn on_another_host_a_command_is_unknown_and_the_worker_that_lost_it_ends_it() {
     process::until_gone(shell);
     assert_eq!((command.runs(), other.machine.held_command("build").runs()), (1, 0));
     assert_eq!(task.logs(), log);
+}
+
+#[test]
+fn a_worker_that_gets_a_lost_task_back_still_ends_its_old_command() {
+    let fleet = Fleet::start();
+    let (client, frozen) = (&fleet.client, fleet.worker("ann", &[]));
+    let command = frozen.machine.held_command("build");
+    client.model.script([Reply::shell(command.text()), Reply::text("went on"), Reply::text("is back")]);
+    let task = client.spawn_with("Build it", &["--shared-dir"]);
+    let (shell, agent) = (command.shell(), task.agent());
+    let processes = frozen.machine.freeze();
+    let other = fleet.worker("bob", &[]);
+    assert_eq!(task.wait(), "went on");
+    task.until_no_agent();
+    drop(other);
+
+    task.send("More");
+    // The old agent keeps its lock, so the task is back before the worker can clean up by itself.
+    processes.iter().filter(|&&pid| pid != agent).for_each(|&pid| process::signal(pid, Signal::CONT));
+
+    assert_eq!(task.wait(), "is back");
+    assert!(!process::is_alive(shell));
+}
+
+#[test]
+fn heartbeats_are_four_seconds_apart_by_default() {
+    let mut fleet = Fleet::start();
+    fleet.client.unset_env("BASIS_TASKS_FLEET_HEARTBEAT");
+    let worker = fleet.worker("ann", &[]);
+    let (began, mut seen) = (Instant::now(), BTreeSet::new());
+    fleet.client.spawn_with(&worker.machine.held_command("build").text(), &["--agent", "shell"]);
+
+    until("Temporal has had three heartbeats", || {
+        let described = fleet.workflow(&["describe", "--output", "json"]).ok();
+        seen.extend(described.lines().find(|line| line.contains("lastHeartbeatTime")).map(str::to_owned));
+        seen.len() == 3
+    });
+
+    // A lower bound, which no load can break.
+    assert!(began.elapsed() > Duration::from_secs(8));
+    fleet.workflow(&["show", "--output", "json"]).ok().assert_has(r#""heartbeatTimeout": "12s""#);
+}
+
+#[test]
+fn a_cancel_waits_for_no_heartbeat() {
+    let mut fleet = Fleet::start();
+    fleet.set_env("BASIS_TASKS_FLEET_HEARTBEAT", "5m");
+    let worker = fleet.worker("ann", &[]);
+    let command = worker.machine.held_command("build");
+    let task = fleet.client.spawn_with(&command.text(), &["--agent", "shell"]);
+    let shell = command.shell();
+    fleet.workflow(&["show", "--output", "json"]).ok().assert_has(r#""heartbeatTimeout": "900s""#);
+
+    task.verb("cancel").ok();
+
+    process::until_gone(shell);
+    task.verb("status").env("BASIS_TASKS_FLEET_HEARTBEAT", "0s").fails(2).assert_has("from 1s to 5m");
 }
 
 #[test]

@@ -88,3 +88,36 @@ fn a_task_on_another_worker_starts_from_the_files_of_the_one_before() {
     first.verb("approve").ok();
     assert_eq!(second.wait(), "ann\nbob");
 }
+
+#[test]
+fn lfs_files_reach_the_repository_and_the_next_worker() {
+    let mut fleet = Fleet::start();
+    let config = fleet.client.write("gitconfig", "[user]\nname = T\nemail = t@example.com\n");
+    fleet.set_env("GIT_CONFIG_GLOBAL", config.to_str().unwrap());
+    let (client, first) = (&fleet.client, fleet.worker("ann", &[]));
+    let git = |line: &str| client.command("sh").args(&["-ec", line]).ok();
+    git("git lfs install --skip-repo; git init -q --bare origin.git; git clone -q \"$PWD/origin.git\" seed
+         cd seed; git lfs track '*.bin'; echo seed > notes.bin; git add .; git commit -qm Seed; git push -q");
+    client.model.respond(|request| match request.results_this_turn() {
+        0 | 1 => Reply::shell("echo $WORKER >> notes.bin"),
+        _ => Reply::text("noted"),
+    });
+    let tasks = [&[][..], &["--sandbox"]]
+        .map(|flags| client.spawn_with("Take notes", &[&["--repo", "origin.git"], flags].concat()));
+    for task in &tasks {
+        task.wait();
+        task.until_no_agent();
+    }
+
+    drop(first);
+    let _second = fleet.worker("bob", &[]);
+
+    for task in &tasks {
+        task.send("More");
+        task.wait();
+        let id = &task.id;
+        git(&format!("git clone -q --branch basis-tasks/{id} \"$PWD/origin.git\" {id}"));
+        assert_eq!(client.read(format!("{id}/notes.bin")), "seed\nann\nann\nbob\nbob\n");
+        git(&format!("git -C {id} show HEAD:notes.bin")).assert_has("oid sha256:");
+    }
+}

@@ -23,6 +23,8 @@ impl Fleet {
         fleet.script("start", &[]);
         let pair = |line: &str| line.split_once('=').map(|(name, value)| (name.into(), value.into()));
         fleet.settings = fleet.script("env", &[]).lines().filter_map(pair).collect();
+        // For quick failovers.
+        fleet.settings.push(("BASIS_TASKS_FLEET_HEARTBEAT".into(), "2s".into()));
         fleet.settings.iter().for_each(|(name, value)| fleet.client.set_env(name, value));
         fleet.client.unset_env("BASIS_TASKS_API_KEY");
         fleet
@@ -51,6 +53,20 @@ impl Fleet {
         machine.set_env("WORKER", name);
         machine.set_env("BASIS_TASKS_API_KEY", format!("sk-key-of-the-worker-{name}"));
         Worker { process: Worker::launch(&machine, flags), machine }
+    }
+
+    /// For the client, and for workers that start from now on.
+    pub fn set_env(&mut self, name: &str, value: &str) {
+        self.client.set_env(name, value);
+        self.settings.push((name.into(), value.into()));
+    }
+
+    /// `temporal workflow ARGS`, for the workflow of the only task.
+    pub fn workflow(&self, args: &[&str]) -> Invocation {
+        let id = self.sql("SELECT 'basis-tasks/' || id || '/' || birth FROM basis_tasks.tasks");
+        let address = format!("127.0.0.1:{}", self.port("temporal"));
+        let command = self.servers.command(real_dir().join("temporal/bin/temporal")).arg("workflow");
+        command.args(args).args(&["--address", &address, "--workflow-id", &id])
     }
 
     pub fn port(&self, server: &str) -> String {

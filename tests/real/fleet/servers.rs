@@ -43,13 +43,7 @@ fn a_server_that_is_away_is_an_error_for_a_verb_and_a_wait_for_a_worker() {
 fn both_connections_speak_tls_and_each_side_checks_the_other() {
     let fleet = Fleet::start();
     let (servers, trusted) = (&fleet.servers, authority());
-    let certify = |name: &str| {
-        let key = KeyPair::generate().unwrap();
-        let certificate = CertificateParams::new([name.into()]).unwrap().signed_by(&key, &trusted).unwrap();
-        (certificate.pem(), key.serialize_pem())
-    };
-    let (certificate, key) = certify("127.0.0.1");
-    let identity = servers.write("postgres/identity.pem", certificate + &key);
+    let identity = servers.write("postgres/identity.pem", identity_from(&trusted));
     fs::set_permissions(&identity, fs::Permissions::from_mode(0o600)).unwrap();
     let ca = servers.write("postgres/ca.pem", trusted.pem());
     servers.write("postgres/pg_hba.conf", "hostssl all all 127.0.0.1/32 trust clientcert=verify-ca\n");
@@ -64,7 +58,7 @@ fn both_connections_speak_tls_and_each_side_checks_the_other() {
         servers.command("python3").arg(front).arg(&identity).arg(ca).arg(fleet.port("temporal")).start();
     front.until_prints("\n");
 
-    let (machine, (certificate, key)) = (Machine::new(), certify("worker"));
+    let (machine, (certificate, key)) = (Machine::new(), certify("worker", &trusted));
     let database =
         |host| format!("postgres://fleet@{host}:{}/postgres?sslmode=verify-full", fleet.port("postgres"));
     let temporal = |host| format!("https://{host}:{}", front.printed().lines().next().unwrap());
@@ -82,13 +76,54 @@ fn both_connections_speak_tls_and_each_side_checks_the_other() {
     let spawn = || machine.cli(&["spawn", "--agent", "shell", "--wait", "echo sealed"]);
     let refusal = |key, value: &str| spawn().env(&format!("BASIS_TASKS_FLEET_{key}"), value).fails(125);
 
-    fleet.client.cli(&["list"]).fails(125).assert_has("no encryption");
+    fleet.client.cli(&["list"]).fails(125).assert_has("client certificate");
     refusal("CA_FILE", "other.pem").assert_has("PostgreSQL").assert_has("invalid peer certificate");
     refusal("DATABASE", &database("localhost")).assert_has("PostgreSQL").assert_has("not valid for name");
     refusal("TEMPORAL", &temporal("localhost")).assert_has("Temporal").assert_has("not valid for name");
     let worker = Worker::launch(&machine, &[]);
     worker.until_prints("Ready.");
     assert_eq!(spawn().ok(), "sealed");
+
+    // `ca_file` adds to the system's authorities, for both servers.
+    let usual = machine.write("usual.pem", trusted.pem());
+    let beside = spawn().env("BASIS_TASKS_FLEET_CA_FILE", "other.pem").env("SSL_CERT_FILE", usual);
+    assert_eq!(beside.ok(), "sealed");
+
+    // A key turns TLS on, so it never reaches a server that has none.
+    let with_key = |address: &str| {
+        spawn().env("BASIS_TASKS_FLEET_API_KEY", "key").env("BASIS_TASKS_FLEET_TEMPORAL", address)
+    };
+    assert_eq!(with_key(temporal("127.0.0.1").trim_start_matches("https://")).ok(), "sealed");
+    let plain = format!("127.0.0.1:{}", fleet.port("temporal"));
+    with_key(&plain).fails(125).assert_has("Temporal");
+    assert_eq!(with_key(&format!("http://{plain}")).ok(), "sealed");
+}
+
+#[test]
+fn sslmode_prefer_encrypts_where_the_server_allows_it() {
+    let fleet = Fleet::start();
+    let identity = fleet.servers.write("postgres/identity.pem", identity_from(&authority()));
+    fs::set_permissions(&identity, fs::Permissions::from_mode(0o600)).unwrap();
+    let tls = "ssl=on\nssl_cert_file='identity.pem'\nssl_key_file='identity.pem'\n";
+    fleet.servers.write("postgres/postgresql.auto.conf", tls);
+    let admit = |kind: &str| {
+        fleet.servers.write("postgres/pg_hba.conf", format!("{kind} all all 127.0.0.1/32 trust\n"));
+        fleet.script("stop", &["postgres"]);
+        fleet.script("start", &["postgres"]);
+    };
+    let list = |query: &str| {
+        let url = format!("postgres://fleet@127.0.0.1:{}/postgres{query}", fleet.port("postgres"));
+        fleet.client.cli(&["list"]).env("BASIS_TASKS_FLEET_DATABASE", url)
+    };
+
+    admit("hostssl");
+    list("").ok();
+    list("?sslmode=prefer").ok();
+    list("?sslmode=disable").fails(125).assert_has("no encryption");
+    list("?sslmode=require").fails(125).assert_has("invalid peer certificate");
+
+    admit("hostnossl");
+    list("?sslmode=prefer").ok();
 }
 
 #[test]
@@ -98,6 +133,19 @@ fn a_worker_is_not_ready_without_its_namespace() {
     let worker = worker.env("BASIS_TASKS_FLEET_NAMESPACE", "typo").start();
     worker.until_prints("Namespace typo is not found");
     worker.printed().assert_lacks("Ready.");
+}
+
+/// A certificate and its key.
+fn certify(name: &str, issuer: &CertifiedIssuer<'static, KeyPair>) -> (String, String) {
+    let key = KeyPair::generate().unwrap();
+    let certificate = CertificateParams::new([name.into()]).unwrap().signed_by(&key, issuer).unwrap();
+    (certificate.pem(), key.serialize_pem())
+}
+
+/// Both in one text, for a server on loopback.
+fn identity_from(issuer: &CertifiedIssuer<'static, KeyPair>) -> String {
+    let (certificate, key) = certify("127.0.0.1", issuer);
+    certificate + &key
 }
 
 fn authority() -> CertifiedIssuer<'static, KeyPair> {

@@ -8,7 +8,7 @@ use std::{
 
 use basis_tasks_tests::*;
 
-use crate::rig::{Fleet, real_dir};
+use crate::rig::Fleet;
 
 #[test]
 fn the_verbs_work_from_any_machine_and_keys_stay_with_the_worker() {
@@ -55,11 +55,7 @@ fn the_verbs_work_from_any_machine_and_keys_stay_with_the_worker() {
         "SELECT encode(env, 'escape') FROM basis_tasks.tasks UNION SELECT line FROM basis_tasks.records",
     );
     stored.assert_has("a private prompt").assert_lacks("sk-key").assert_lacks("secret");
-    let workflow = fleet.sql("SELECT 'basis-tasks/' || id || '/' || birth FROM basis_tasks.tasks");
-    let address = format!("127.0.0.1:{}", fleet.port("temporal"));
-    let show =
-        client.command(real_dir().join("temporal/bin/temporal")).args(&["workflow", "show", "--detailed"]);
-    let history = show.args(&["--address", &address, "--workflow-id", &workflow]).ok();
+    let history = fleet.workflow(&["show", "--detailed"]).ok();
     history.assert_has(&task.id).assert_lacks("sk-key").assert_lacks("private").assert_lacks("answer");
 
     client.cli(&["shutdown"]).fails(2).assert_has("does not work in a fleet");

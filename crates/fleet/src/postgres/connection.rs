@@ -14,6 +14,7 @@ use tokio::{runtime::Runtime, task::AbortHandle};
 use tokio_postgres::{
     AsyncMessage, Client, Config, Row, Statement,
     config::{Host, SslMode},
+    error::SqlState,
     types::ToSql,
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -85,10 +86,10 @@ impl Database {
         let mut settings = settings.clone();
         let config = &mut settings.database;
         config.application_name("basis-tasks").keepalives_idle(Duration::from_secs(10));
-        // TLS that an attacker can switch off protects nothing, so it is on or off.
-        if config.get_ssl_mode() == SslMode::Prefer {
-            let has_certificates = settings.authority.is_some() || settings.identity.is_some();
-            config.ssl_mode(if has_certificates { SslMode::Require } else { SslMode::Disable });
+        // Whoever names a certificate expects it to be used.
+        let has_certificates = settings.authority.is_some() || settings.identity.is_some();
+        if config.get_ssl_mode() == SslMode::Prefer && has_certificates {
+            config.ssl_mode(SslMode::Require);
         }
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
         Ok(Self {
@@ -228,12 +229,21 @@ impl Drop for Database {
 }
 
 async fn open(
-    config: Config,
+    mut config: Config,
     tls: MakeRustlsConnect,
     subscriptions: Arc<Subscriptions>,
     restore: String,
 ) -> Result<Session, Failure> {
-    let (client, mut connection) = config.connect(tls).await?;
+    let (client, mut connection) = match config.connect(tls.clone()).await {
+        // As in libpq, `prefer` goes without TLS if the handshake fails or `pg_hba.conf` refuses it.
+        Err(error)
+            if config.get_ssl_mode() == SslMode::Prefer
+                && error.code().is_none_or(|code| *code == SqlState::INVALID_AUTHORIZATION_SPECIFICATION) =>
+        {
+            config.ssl_mode(SslMode::Disable).connect(tls).await.map_err(|_| error)?
+        }
+        connected => connected?,
+    };
     let driver = tokio::spawn(async move {
         while let Some(Ok(message)) = std::future::poll_fn(|context| connection.poll_message(context)).await {
             if let AsyncMessage::Notification(notification) = message

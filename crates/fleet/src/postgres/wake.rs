@@ -14,7 +14,7 @@ use basis_tasks_runtime::{
 use basis_tasks_store::{Error, RemoteScheduler, Result};
 
 use super::{PgStore, Placement};
-use crate::temporal::{Route, Temporal, Wake};
+use crate::temporal::{Route, Temporal};
 
 /// How often a task that waits for others is inspected, since one that is removed or damaged cannot say so.
 const RECHECK: Span = Span::from_secs(5);
@@ -71,8 +71,10 @@ impl RemoteScheduler for PgStore {
             Some(route) => route?,
         };
         if let Some((_, route)) = route {
-            let (id, wake) = (id.clone(), Wake { round: counted.round, route });
-            let sent = self.db.run(async move { temporal.signal(&id, counted.incarnation, wake).await });
+            let id = id.clone();
+            let sent = self
+                .db
+                .run(async move { temporal.signal(&id, counted.incarnation, counted.round, route).await });
             sent.unwrap_or_else(|| Err("the wake was cut short".to_owned())).map_err(Error::Backend)?;
         }
         self.settle_wakes(id, counted.round);

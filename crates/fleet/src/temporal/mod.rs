@@ -12,11 +12,13 @@ use temporalio_client::{
 };
 use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeNamespaceRequest;
 use tokio::sync::OnceCell;
-pub(crate) use workflow::{Activities, HEARTBEAT_TIMEOUT, Order, TaskWorkflow};
+pub(crate) use workflow::{Activities, FIRST_HEARTBEAT_TIMEOUT, MISSED_HEARTBEATS, Order, TaskWorkflow};
 
 use crate::{Settings, error::with_causes};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a worker that dies with a workflow task delays that workflow.
+const WORKFLOW_TASK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The queue of Temporal's on which a task's activity waits.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +61,9 @@ impl Route {
 pub struct Wake {
     pub round: i64,
     pub route: Route,
+    /// Part of the input, since a workflow must do the same on every worker.
+    #[serde(default)]
+    pub heartbeat_timeout: Option<Duration>,
 }
 
 /// A client that connects at first use. Its errors are whole sentences.
@@ -73,11 +78,19 @@ impl Temporal {
     }
 
     /// Starts the task's workflow if it is not running, and tells it of the wake.
-    pub async fn signal(&self, id: &TaskId, incarnation: i64, wake: Wake) -> Result<(), String> {
+    pub async fn signal(
+        &self,
+        id: &TaskId,
+        incarnation: i64,
+        round: i64,
+        route: Route,
+    ) -> Result<(), String> {
+        let heartbeat_timeout = Some(Duration::from(self.settings.heartbeat) * MISSED_HEARTBEATS);
+        let wake = Wake { round, route, heartbeat_timeout };
         let client = self.client.get_or_try_init(|| self.connect("basis-tasks")).await?;
         let workflow = format!("basis-tasks/{id}/{incarnation}");
         let options = WorkflowStartOptions::new(wake.route.workflows.clone(), workflow)
-            .task_timeout(HEARTBEAT_TIMEOUT)
+            .task_timeout(WORKFLOW_TASK_TIMEOUT)
             .build();
         let order = Order { task: id.to_string(), incarnation, wake: wake.clone() };
         let sent =

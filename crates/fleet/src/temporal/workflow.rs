@@ -14,8 +14,10 @@ use temporalio_sdk::{
 
 use super::Wake;
 
-/// A worker that is silent for this long has lost its tasks.
-pub(crate) const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A worker that is silent for this many heartbeats has lost its tasks.
+pub(crate) const MISSED_HEARTBEATS: u32 = 3;
+/// For a wake from the first release, which names none.
+pub(crate) const FIRST_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Temporal wants a limit. At this one the activity is merely tried again.
 const LONGEST_ACTIVITY: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Keeps the history of a task that waits, and gets much mail, far below Temporal's cap.
@@ -53,14 +55,14 @@ pub struct TaskWorkflow {
 impl TaskWorkflow {
     #[run(name = "basis-tasks")]
     pub async fn run(context: &mut WorkflowContext<Self>, order: Order) -> WorkflowResult<()> {
-        let Wake { round, route } = order.wake.clone();
+        let Wake { round, route, heartbeat_timeout } = order.wake.clone();
         let retries = RetryPolicy::builder()
             .initial_interval(Duration::from_millis(200))
             .maximum_interval(Duration::from_secs(2))
             .build();
         let options = ActivityOptions::with_start_to_close_timeout(LONGEST_ACTIVITY)
             .task_queue(route.activities.clone())
-            .heartbeat_timeout(HEARTBEAT_TIMEOUT)
+            .heartbeat_timeout(heartbeat_timeout.unwrap_or(FIRST_HEARTBEAT_TIMEOUT))
             .retry_policy(retries)
             // Else the worker that runs this workflow would take every activity that it schedules.
             .do_not_eagerly_execute(true)

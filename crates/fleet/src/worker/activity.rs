@@ -22,14 +22,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Phase, RETRY_INTERVAL, WorkerState, metrics::Count};
+use super::{Phase, RETRY_INTERVAL, WorkerState, maintenance, metrics::Count};
 use crate::{
     Epoch, Error, Result, agent,
     postgres::Claim,
-    temporal::{Activities, HEARTBEAT_TIMEOUT, Order, Route},
+    temporal::{Activities, FIRST_HEARTBEAT_TIMEOUT, MISSED_HEARTBEATS, Order, Route},
 };
 
-pub(super) const HEARTBEAT: Duration = Duration::from_secs(HEARTBEAT_TIMEOUT.as_secs() / 5);
 /// How long an agent gets to leave in good order.
 const EXIT_GRACE: Duration = Duration::from_secs(3);
 
@@ -43,10 +42,11 @@ async fn work(worker: Arc<WorkerState>, context: ActivityContext, order: Order) 
     let epoch = Epoch { round: order.wake.round, attempt: context.info().attempt.into() };
     let _counted = worker.metrics.during(Count::Activities);
     let activity = Activity { worker: &worker, context: &context, id, incarnation: order.incarnation, epoch };
+    let interval = context.info().heartbeat_timeout.unwrap_or(FIRST_HEARTBEAT_TIMEOUT) / MISSED_HEARTBEATS;
     let beat = async {
         loop {
+            sleep(interval).await;
             let _ = context.record_heartbeat(()).await;
-            sleep(HEARTBEAT / 2).await;
         }
     };
     let outcome = tokio::select! { outcome = activity.run() => outcome, () = beat => Ok(()) };
@@ -111,6 +111,7 @@ impl Activity<'_> {
     /// Claims the task, and gives its demand if it needs an agent here and now. It waits for the database.
     async fn inspect(&self) -> Option<(Demand, Route)> {
         loop {
+            maintenance::clean_up_before_claim(self.worker, &self.id).await;
             let (worker, id, incarnation, epoch) =
                 (self.worker.clone(), self.id.clone(), self.incarnation, self.epoch);
             let looked = self.worker.with_store(move |store| {

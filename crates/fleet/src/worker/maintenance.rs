@@ -1,6 +1,10 @@
 //! What a worker does between activities: it sends the wakes that others failed to, and tidies its host.
 
-use std::{fs, sync::Arc, time::Duration};
+use std::{
+    fs,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use basis_tasks_core::TaskId;
 use basis_tasks_repo::Worktree;
@@ -11,6 +15,8 @@ use super::{WorkerState, metrics::Count};
 use crate::{Error, Result, host::LocalLock, portable::WORKTREES};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A fenced agent has left or been killed long before this.
+const FENCED_AGENT_LIMIT: Duration = Duration::from_secs(20);
 
 /// Apart, since wakes wait for Temporal, and a lost task's commands must end without it.
 pub fn start(worker: &Arc<WorkerState>) {
@@ -65,6 +71,19 @@ async fn clean_up(worker: &Arc<WorkerState>) -> Result<()> {
     Ok(())
 }
 
+/// Call this before a claim, which erases the only sign that the task has been on another host.
+pub async fn clean_up_before_claim(worker: &Arc<WorkerState>, id: &TaskId) {
+    let give_up = Instant::now() + FENCED_AGENT_LIMIT;
+    while worker.local_tasks().get(id) == Some(&true) && Instant::now() < give_up {
+        if moved(worker, vec![id.clone()]).await.is_ok_and(|moved| moved.is_empty()) {
+            return;
+        } else if let Err(error) = end_commands_of_moved(worker, id).await {
+            tracing::warn!(task = %id, %error);
+        }
+        tokio::time::sleep(INTERVAL / 10).await;
+    }
+}
+
 /// The database decides, and not Temporal: a task that only comes back here adopts its command.
 ///
 /// The commands' folders stay. Without them, an agent here would take a command for one that never began.
@@ -74,7 +93,10 @@ async fn end_commands_of_moved(worker: &Arc<WorkerState>, id: &TaskId) -> Result
     let Ok(Some(_lock)) = LocalLock::try_take(data_dir, id) else { return Ok(()) };
     if !moved(worker, vec![id.clone()]).await?.is_empty() {
         worker.local_tasks().insert(id.clone(), false);
-        internal::end_commands(data_dir, id).await.map_err(Error::cannot("end the commands"))?;
+        let ended = internal::end_commands(data_dir, id).await;
+        // The next round tries again.
+        let ended = ended.inspect_err(|_| _ = worker.local_tasks().insert(id.clone(), true));
+        ended.map_err(Error::cannot("end the commands"))?;
     }
     Ok(())
 }

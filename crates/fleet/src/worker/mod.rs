@@ -165,7 +165,8 @@ impl WorkerState {
                 .workflow_task_poller_behavior(PollerBehavior::SimpleMaximum(2))
                 // A history is a few events. A cache would only tie its workflow to a worker that may die.
                 .max_cached_workflows(0)
-                .max_heartbeat_throttle_interval(activity::HEARTBEAT)
+                // The activity sets the pace, and the SDK must hold none back.
+                .max_heartbeat_throttle_interval(Duration::from_millis(500))
                 .register_activities(activity::activities(self.clone()))
                 .build();
             if has_workflows {
