@@ -102,7 +102,7 @@ fn lfs_files_reach_the_repository_and_the_next_worker() {
         0 | 1 => Reply::shell("echo $WORKER >> notes.bin"),
         _ => Reply::text("noted"),
     });
-    let tasks = [&[][..], &["--sandbox"]]
+    let tasks = [&[][..], &["--sandbox", "workspace"]]
         .map(|flags| client.spawn_with("Take notes", &[&["--repo", "origin.git"], flags].concat()));
     for task in &tasks {
         task.wait();

@@ -187,3 +187,24 @@ fn a_batch_keeps_its_limit_and_its_budget() {
     batch.verb("rm").ok();
     assert_eq!(client.cli(&["list"]).json(), json!([]));
 }
+
+#[test]
+fn tasks_that_wait_for_others_take_no_slot_and_start_by_themselves() {
+    let fleet = Fleet::start();
+    let (client, _worker) = (&fleet.client, fleet.worker("ann", &["--slots", "1"]));
+    let note = |name: &str, flags: &[&str]| {
+        client.spawn_with(&format!("echo {name} >> order"), &[&["--agent", "shell"], flags].concat())
+    };
+    let first = note("first", &["--ask-before", "shell"]);
+    let second = note("second", &["--after", &first.id]);
+    let batch = client.task(client.cli(&["batch", "tonight"]).ok());
+    note("third", &["--in", "tonight", "--after", &second.id]);
+
+    note("meanwhile", &[]).wait();
+    first.verb("wait").exits(3);
+    first.verb("approve").ok();
+
+    // `wait` would wake the batch, and so is not used.
+    batch.until_state("done");
+    assert_eq!(client.read("order"), "meanwhile\nfirst\nsecond\nthird\n");
+}
