@@ -208,8 +208,17 @@ impl Config {
     }
 }
 
-const FLEET_KEYS: &[&str] =
-    &["database", "temporal", "namespace", "queue", "api_key", "ca_file", "cert_file", "key_file"];
+const FLEET_KEYS: &[&str] = &[
+    "database",
+    "temporal",
+    "namespace",
+    "queue",
+    "heartbeat",
+    "api_key",
+    "ca_file",
+    "cert_file",
+    "key_file",
+];
 const FLEET_FORM: &str = "write [fleet], and under it database and temporal, each as text in quotes";
 const PROFILE_FORM: &str = "write [profiles.NAME], and under it the flags as keys";
 const MCP_FORM: &str = "write [mcp_servers.NAME], and under it command and args, or url";
