@@ -84,3 +84,17 @@ fn a_log_of_format_1_is_marked_before_anything_is_added_to_it() {
     assert_eq!(task.status()["format"], 2);
     task.verb("verify").ok();
 }
+
+/// The first release would ignore the time, and answer at once.
+#[test]
+fn a_message_for_later_is_staged_only_behind_a_log_of_format_2() {
+    let machine = machine_with_sample();
+    let task = machine.task("answered");
+
+    task.verb("send").args(&["Later", "--at", "+1h"]).ok();
+
+    let log = machine.read(task.path("log"));
+    let upgrade = log.lines().rfind(|line| line.contains(r#""kind":"upgraded""#));
+    upgrade.expect("the log is upgraded when `send` returns").assert_has("receipt");
+    task.until_state("waiting");
+}

@@ -61,10 +61,10 @@ mod workflow;
 
 pub use asynchronous::{AsyncFeed, AsyncTasks};
 pub use basis_tasks_core::{
-    BadId, BadSpan, BlockKind, Budgets, CallId, Checkpoint, CheckpointPhase, Deadline, Level, MessageId,
-    Network, OnCrash, Origin, Outcome, Pending, PlanStep, Progress, Remedy, RunReport, SandboxMode, Seq,
-    SnapshotId, Span, Spent, StepStatus, Subject, TaskId, TaskReport, TaskState, Timestamp, Update, Verdict,
-    WaitingOn,
+    At, BadId, BadSpan, BadTime, BlockKind, Budgets, CallId, Checkpoint, CheckpointPhase, Deadline, Level,
+    MessageId, Network, OnCrash, Origin, Outcome, Pending, PlanStep, Progress, Remedy, RunReport,
+    SandboxMode, Seq, SnapshotId, Span, Spent, StepStatus, Subject, TaskId, TaskReport, TaskState, Timestamp,
+    Update, Verdict, WaitingOn,
     recovery::{Action, CallRecovery, Decision, Recovered, Recovery},
     workflow::{Count, StepName, StepReport, StepState, WorkflowReport},
 };

@@ -7,7 +7,7 @@ use std::{
     path::PathBuf,
 };
 
-use basis_tasks_core::{Exit, MessageId, Policy, Receipt, Seq, TaskId};
+use basis_tasks_core::{Exit, MessageId, Policy, Receipt, Seq, TaskId, Timestamp};
 
 use crate::{
     disk::{FileSystem, Inode},
@@ -41,6 +41,8 @@ pub struct Message {
     pub text: String,
     /// The id under which its sender may send it again.
     pub key: Option<MessageId>,
+    /// The time that it was sent for, if it is for later.
+    pub not_before: Option<Timestamp>,
     /// The serial number at which it was acknowledged, or left the inbox, or was durably in it.
     pub accepted: Option<Token>,
     /// Where it was dropped, while its writer's carelessness could still lose it.

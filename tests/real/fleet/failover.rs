@@ -168,3 +168,20 @@ fn a_task_whose_host_is_gone_can_be_removed_and_its_key_starts_afresh() {
 
     assert_eq!((&new.id, new.wait()), (&old.id, "new".into()));
 }
+
+#[test]
+fn a_task_for_later_takes_no_slot_and_its_timer_outlives_the_worker() {
+    let fleet = Fleet::start();
+    let (client, first) = (&fleet.client, fleet.worker("ann", &["--slots", "1"]));
+    let task = client.spawn_with("later", &["--shared-dir", "--at", "+1h"]);
+    assert_eq!(client.spawn("now").wait(), "echo: now");
+    assert_eq!(task.until_state("waiting")["waiting_on"], "time");
+
+    process::kill(first.process.pid());
+    task.verb("resume").args(&["--at", "+5s"]).ok();
+    let _second = fleet.worker("bob", &[]);
+
+    // `wait` would wake the task, and so is not used.
+    task.until_state("done");
+    assert_eq!(client.model.request_count(), 2);
+}

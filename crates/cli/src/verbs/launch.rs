@@ -9,7 +9,8 @@ use crate::{
     context::Context,
     exit::{Exit, Refused},
     input,
-    render::output,
+    render::{local_time, now, output},
+    verbs::machine::warn_if_no_service,
     view::Keyboard,
     waiting::Reply,
 };
@@ -105,18 +106,23 @@ fn find_batch(context: &Context, name: &str) -> anyhow::Result<TaskId> {
 /// Tells a person where the new task is. Scripts read its id from standard output.
 fn introduce(context: &Context, spawned: &Spawned) {
     let id = &spawned.id;
+    let made = if spawned.starts_at.is_some_and(|time| time > now()) { "Queued" } else { "Started" };
     let first = match &spawned.model {
         _ if !spawned.is_new => format!("Task {id} has that key already, so nothing new was started."),
-        Some((provider, model)) => format!("Started task {id} with {model} ({provider})."),
-        None => format!("Started task {id}."),
+        Some((provider, model)) => format!("{made} task {id} with {model} ({provider})."),
+        None => format!("{made} task {id}."),
     };
     let place = match context.whereabouts(id) {
         Some((words, _)) => format!("worker: {words}"),
         None => format!("inbox: {}", spawned.inbox.display()),
     };
     output::note(format!("{first}\n  {place}\n  watch: {}", context.command("attach", id)));
+    if let Some(time) = spawned.starts_at {
+        output::note(format!("  not before: {}", local_time(time, now())));
+    }
     spawned.policy.iter().for_each(|line| output::note(format!("  {line}")));
     spawned.warnings.iter().for_each(output::warning);
+    spawned.starts_at.inspect(|time| warn_if_no_service(context, *time));
     if spawned.is_new && basis_tasks_runtime::cli::leaves_changes_behind(&context.tasks, id).unwrap_or(false)
     {
         output::warning("the worktree starts from the last commit, without your uncommitted changes");

@@ -1,12 +1,13 @@
 use std::path::PathBuf;
 
-use basis_tasks_runtime::{BlockKind, Changes, Options, Status, TaskId, TaskState};
+use basis_tasks_runtime::{BlockKind, Changes, Options, Status, TaskId, TaskState, WaitingOn};
 
 use crate::{
     context::Context,
     exit::{Exit, report},
     input,
-    render::output,
+    render::{local_time, now, output},
+    verbs::machine::warn_if_no_service,
     waiting::explain,
 };
 
@@ -14,6 +15,7 @@ const EXAMPLES: &str = "\
 Examples:
   basis-tasks resume nightly
   basis-tasks resume nightly --step-budget 200
+  basis-tasks resume nightly --at 02:00 --cost-budget 10
   ANTHROPIC_API_KEY=... basis-tasks resume nightly --refresh-env";
 
 /// Let paused or blocked tasks go on in the background, with any settings changed
@@ -70,6 +72,13 @@ fn resume(context: &Context, task: &TaskId, changes: &Changes) -> anyhow::Result
             "Task {task} is {}, with nothing left to do. To give it more: {send} TEXT",
             after.state
         ));
+    } else if let Some(time) = after.wake_at.filter(|_| after.waiting_on == Some(WaitingOn::Time)) {
+        output::note(format!("Task {task} waits until {}.", local_time(time, now())));
+        if changes.options.at.is_some() {
+            warn_if_no_service(context, time);
+        } else if after.checkpoint.is_none() && after.message_id.is_none() {
+            output::note(format!("To start it sooner: {} --at now", context.command("resume", task)));
+        }
     } else {
         output::note(format!("Task {task} goes on. To watch: {}", context.command("attach", task)));
     }

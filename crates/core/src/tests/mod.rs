@@ -6,6 +6,7 @@ mod background;
 mod batch;
 mod control;
 mod files;
+mod hold;
 mod next;
 mod recovery;
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use basis_tasks_core::{Level, Network, OnCrash, Remedy, SandboxMode, Span};
+use basis_tasks_core::{At, Level, Network, OnCrash, Remedy, SandboxMode, Span};
 
 #[cfg(feature = "clap")]
 use super::value::Scalar;
@@ -136,6 +136,10 @@ pub struct Options {
     #[cfg_attr(feature = "clap", arg(long, value_name = "MODE", value_parser = Network::read), arg(help_heading = "Policy"))]
     pub network: Option<Network>,
 
+    /// Not before this time: 02:00, '2026-12-27 02:00', RFC 3339, +90m or now
+    #[cfg_attr(feature = "clap", arg(long, value_name = "TIME"), arg(help_heading = "Time"))]
+    pub at: Option<At>,
+
     /// Block after this many model replies
     #[cfg_attr(feature = "clap", arg(long, value_name = "N", value_parser = u64::read), arg(help_heading = "Budgets"))]
     pub step_budget: Option<u64>,
@@ -171,6 +175,6 @@ super::keys::by_key! {
     max_retries, agent, system_prompt, append_system_prompt, listener, shell, command_timeout, max_turn_replies,
     max_children, on_crash, notify, ask_before, ask_after, deny, sandbox, allow_write, step_budget,
     clear_outputs_at, token_budget, cost_budget, time_budget, deadline, validate, check, check_after, on_invalid,
-    profile, allow, ask_timeout, hide, network,
+    at, profile, allow, ask_timeout, hide, network,
     fallback_agent, mcp_config, header, extra_body, key_command
 }

@@ -113,6 +113,7 @@ impl Profile {
                 caches.for_each(|folder| all.options.allow_write.get_or_insert_default().push(folder));
             }
         }
+        all.options.at = all.options.at.or(defaults.and_then(|it| it.at));
         all.options.profile = Some(vec![NONE.to_owned()]);
         Ok(all)
     }

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use basis_tasks_core::{Level, Network, OnCrash, Remedy, SandboxMode};
+use basis_tasks_core::{At, Level, Network, OnCrash, Remedy, SandboxMode};
 
 use super::Options;
 
@@ -66,7 +66,7 @@ impl Options {
             shell: impl Into<String>,
             notify: impl Into<String>, sandbox: SandboxMode, step_budget: u64, token_budget: u64,
             cost_budget: f64, time_budget: Duration, deadline: Duration, validate: Level,
-            key_command: impl Into<String>, network: Network, ask_timeout: Duration;
+            key_command: impl Into<String>, network: Network, ask_timeout: Duration, at: impl Into<At>;
         add fallback_model: impl Into<String>, fallback_agent: impl Into<String>, mcp_config: impl Into<PathBuf>,
             ask_before: impl Into<String>, ask_after: impl Into<String>, deny: impl Into<String>,
             allow_write: impl Into<PathBuf>, check: impl Into<String>, on_invalid: Remedy,

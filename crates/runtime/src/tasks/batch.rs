@@ -72,7 +72,8 @@ impl Tasks {
 
     /// Refuses a change that a batch cannot hold, or a budget that one of its children could not keep.
     pub(super) fn check_batch_changes(&self, batch: &State, changes: &Changes) -> Result<()> {
-        options::check_for_batch(&changes.options)?;
+        let settings = &Options { at: None, ..changes.options.clone() };
+        options::check_for_batch(settings)?;
         if changes.refresh_env || changes.workdir.is_some() {
             return Err(Error::refused("the tasks of a batch keep their own environment and folder")
                 .with_hint("name those tasks, which `basis-tasks list` shows"));

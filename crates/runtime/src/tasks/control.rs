@@ -53,7 +53,7 @@ impl Tasks {
             return self.wake_with(task, IfAbsent::Leave).and_then(|()| self.status(task));
         }
         self.see_through(follower, |state| {
-            !state.lifecycle.paused || state.task_state(true, state.time) == TaskState::Paused
+            !state.is_paused_indefinitely() || state.task_state(true, state.time) == TaskState::Paused
         })
     }
 
@@ -64,12 +64,17 @@ impl Tasks {
     }
 
     /// Lets a paused or blocked task go on in the background. It never approves or answers.
+    ///
+    /// With [`Options::at`](field@Options::at) the changes hold at once, and the task goes on at that time. That
+    /// is also the only way to move the start of a task that was spawned for later.
     pub fn resume(&self, task: &TaskId, changes: &Changes) -> Result<Status> {
         let (state, _) = self.store.load(task)?;
         decide(&state, Control::Resume(Resume::default()))?;
         if state.is_batch() {
             self.check_batch_changes(&state, changes)?;
         }
+        let now = SystemClock.now();
+        let time = changes.options.at.map(|at| options::instant_of(at, now, now, &self.env)).transpose()?;
         // The saved environment is rewritten whole, so two who change it take turns.
         let env_lock = File::open(self.store.paths(task).folder)
             .ok()
@@ -113,7 +118,7 @@ impl Tasks {
         let loss = state.unreported_loss();
         let explicit = self.caller.is_none() && loss.is_none();
         loss.map(|block| self.tell(task, Control::Block(block))).transpose()?;
-        self.lift(&state, Resume { explicit, env_refreshed, ..Resume::default() }, change)?;
+        self.lift(&state, Resume { explicit, env_refreshed, ..state.resume_for(time) }, change)?;
         self.status(task)
     }
 
@@ -123,7 +128,7 @@ impl Tasks {
         let before = self.status(task)?;
         let (state, _) = self.store.load(task)?;
         let recovery = before.places.pid.is_none().then(|| self.recovery_of(&state)).transpose()?;
-        if !state.lifecycle.cancelled {
+        if !state.lifecycle.cancelled && state.resumes_at().is_none() {
             self.lift(&state, Resume::default(), None)?;
         }
         Ok(TakenUp { before, recovery })

@@ -3,8 +3,8 @@
 use std::{path::PathBuf, sync::Arc};
 
 use basis_tasks_core::{
-    Agent, Created, Event, MessageId, ModelContext, Program, Record, Settings, State, TaskId, ToolMode,
-    UserMessage,
+    Agent, Created, Event, MessageId, ModelContext, Program, Record, Resume, Settings, State, TaskId,
+    Timestamp, ToolMode, UserMessage,
 };
 
 use super::{Tasks, inbox::check_text};
@@ -72,6 +72,8 @@ pub struct Spawned {
     pub warnings: Vec<String>,
     /// What a new task may do: a line on its sandbox and a line on its rules, where it has them.
     pub policy: Vec<String>,
+    /// The instant that [`Options::at`](field@Options::at) means, for a new task.
+    pub starts_at: Option<Timestamp>,
 }
 
 /// A task that has passed every check, and is not yet recorded.
@@ -85,6 +87,27 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
+    /// A task with no prompt to hold is paused until then.
+    fn start_at(&mut self, time: Timestamp) {
+        match &mut self.prompt {
+            Some(prompt) => prompt.hold.until = Some(time),
+            None => self.events.push(Event::Resumed(Resume { at: Some(time), ..Resume::default() })),
+        }
+        let settings = &self.created.settings;
+        if settings.budgets.deadline.is_some_and(|deadline| deadline.at <= time && !settings.listener) {
+            self.warnings
+                .push("--deadline counts from now, and passes before --at; the task will block".into());
+        }
+    }
+
+    fn starts_at(&self) -> Option<Timestamp> {
+        let paused_until = |event: &Event| if let Event::Resumed(resume) = event { resume.at } else { None };
+        self.prompt
+            .as_ref()
+            .and_then(|prompt| prompt.hold.until)
+            .or(self.events.iter().find_map(paused_until))
+    }
+
     pub fn records(&self) -> Vec<Record> {
         let events = std::iter::once(Event::Created(Box::new(self.created.clone())))
             .chain(self.events.iter().cloned())
@@ -129,6 +152,7 @@ impl Tasks {
             is_new,
             model: model.filter(|_| is_new),
             warnings,
+            starts_at: draft.starts_at().filter(|_| is_new),
             policy: if is_new { draft.created.settings.policy.describe() } else { Vec::new() },
         })
     }
@@ -211,7 +235,14 @@ impl Tasks {
         events.extend(joined.into_iter().flatten());
         self.check_sandbox(id, &created.settings)?;
         warnings.extend(dependencies::unseen_files(&*self.store, &spawn.after).filter(|_| !spawn.worktree));
-        Ok(Draft { created, events, prompt, env, warnings })
+        let mut draft = Draft { created, events, prompt, env, warnings };
+        if let Some(at) = spawn.options.at {
+            // For a step, 02:00 is that of the workflow's night, even if the steps before it end at 02:30.
+            let workflow = parent.filter(|parent| parent.flow().is_some());
+            let (began, now) = (workflow.and_then(|it| it.conversation.attempt.began), SystemClock.now());
+            draft.start_at(options::instant_of(at, began.unwrap_or(now), now, &draft.env)?);
+        }
+        Ok(draft)
     }
 
     /// Puts in the flags of the profiles that apply. A second call changes nothing.

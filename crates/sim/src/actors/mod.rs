@@ -68,6 +68,7 @@ pub fn run_with_faults(driver: &Process) -> Result<()> {
 fn spawn(driver: &Process) -> Result<()> {
     let task = driver.here()?.scenario.task.clone();
     let prompt = senders::compose(&mut *driver.here()?, &task, None);
+    senders::choose_time(driver, prompt)?;
     let injects_faults = driver.here()?.chance.one_in(8);
     for tries in 0.. {
         let mut machine = driver.here()?;

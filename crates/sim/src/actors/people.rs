@@ -61,8 +61,10 @@ pub fn stop_background_command(verb: &Process, task: &TaskId) -> Result<()> {
 
 pub fn resume(verb: &Process, task: &TaskId) -> Result<()> {
     let explicit = !verb.here()?.fault(3);
+    let at = super::senders::later(verb)?;
     let (state, _) = verb.store().load(task)?;
-    submit(verb, task, |submitter| submitter.resume(&state, Resume { explicit, ..Resume::default() }, None))
+    let resume = Resume { explicit, at, ..Resume::default() };
+    submit(verb, task, |submitter| submitter.resume(&state, resume, None))
 }
 
 pub fn cancel(verb: &Process, task: &TaskId) -> Result<()> {
@@ -100,6 +102,7 @@ pub fn fix(verb: &Process, task: &TaskId) -> Result<()> {
     }
     match (report.blocked_on, report.pending) {
         _ if state.lifecycle.cancelled || !state.is_halted() => Ok(()),
+        (None, _) if state.resumes_at().is_some() => Ok(()),
         (_, Some(pending)) => settle(verb, task, &pending),
         (Some(BlockKind::Budget), _) => {
             // A step has no budgets but its workflow's.

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use basis_tasks_core::{
-    Agent, Budgets, Created, Event, Level, Mail, MessageId, Record, TaskId, UserMessage,
+    Agent, Budgets, Created, Event, Level, Mail, MessageId, Record, TaskId, Timestamp, UserMessage,
     dependencies::DependencyEvent,
 };
 use basis_tasks_runtime::engine::Clock;
@@ -27,9 +27,23 @@ pub fn compose(machine: &mut Machine, task: &TaskId, key_prefix: Option<&str>) -
     };
     let text = format!("message {token}{} ends", "é".repeat(padding / 2));
     let key = key_prefix.map(|prefix| format!("{prefix}{}", token.0).into());
-    let message = Message { task: task.clone(), text, key, accepted: None, unsynced: None };
+    let message = Message { task: task.clone(), text, key, not_before: None, accepted: None, unsynced: None };
     machine.ledger.messages.insert(token, message);
     token
+}
+
+/// Now and then, a time that is near enough for an agent to stay, or far enough for it to leave.
+pub fn later(verb: &Process) -> Result<Option<Timestamp>> {
+    let now = Clock::now(verb);
+    let chance = &mut verb.here()?.chance;
+    Ok(chance.one_in(5).then(|| now + chance.span(20_000)))
+}
+
+/// Decides whether a message is for later. A repeat keeps the time of the first try.
+pub fn choose_time(verb: &Process, token: Token) -> Result<()> {
+    let time = later(verb)?;
+    verb.here()?.ledger.messages.entry(token).and_modify(|message| message.not_before = time);
+    Ok(())
 }
 
 pub fn spawn(verb: &Process, task: &TaskId, prompt: Token) -> Result<()> {
@@ -52,7 +66,9 @@ pub fn spawn(verb: &Process, task: &TaskId, prompt: Token) -> Result<()> {
     }
     let has_prompt = !scenario.settings.listener && created.settings.agent != Agent::Batch;
     let created = Event::Created(Box::new(created));
-    let message = has_prompt.then(|| Arc::new(UserMessage::new(MessageId::prompt(), text)));
+    let mut message = UserMessage::new(MessageId::prompt(), text);
+    message.hold.until = verb.here()?.ledger.messages[&prompt].not_before;
+    let message = has_prompt.then(|| Arc::new(message));
     let after = (scenario.has_dependants && *task != scenario.task).then(|| vec![scenario.task.clone()]);
     let events = [created]
         .into_iter()
@@ -85,6 +101,7 @@ pub fn add_to_batch(verb: &Process) -> Result<()> {
 pub fn send(verb: &Process, task: &TaskId) -> Result<()> {
     let key_prefix = verb.here()?.chance.one_in(2).then_some("key-");
     let message = compose(&mut *verb.here()?, task, key_prefix);
+    choose_time(verb, message)?;
     post(verb, task, message)
 }
 
@@ -114,12 +131,11 @@ pub fn send_again(verb: &Process, task: &TaskId) -> Result<()> {
 fn post(verb: &Process, task: &TaskId, token: Token) -> Result<()> {
     let mut machine = verb.here()?;
     let steer = machine.chance.one_in(4);
-    let Message { text, key, .. } = &machine.ledger.messages[&token];
+    let Message { text, key, not_before, .. } = &machine.ledger.messages[&token];
     let id = key.clone().unwrap_or_else(|| format!("m-{}", token.0).into());
-    let mail = Mail::Message {
-        message: UserMessage { steer, ..UserMessage::new(id, text.as_str()) },
-        keyed: key.is_some(),
-    };
+    let mut message = UserMessage { steer, ..UserMessage::new(id, text.as_str()) };
+    message.hold.until = *not_before;
+    let mail = Mail::Message { message, keyed: key.is_some() };
     drop(machine);
     verb.store().post(task, &mail)?;
     verb.act(format_args!("sent {token}"))?.ledger.accept(token);

@@ -1,6 +1,6 @@
 //! What a person has said or set holds through every crash.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use basis_tasks_core::{
     BlockKind, Event, Outcome, Purpose, Record, Remedy, Span, Stop, Subject, calls_of, text_of,
@@ -21,10 +21,10 @@ pub fn each_is_taken_once(case: &Case<'_>) -> Verdict {
 
 pub fn nothing_begins_while_halted(case: &Case<'_>) -> Verdict {
     let (mut is_paused, mut is_cancelled) = (false, false);
-    for Record { seq, event, .. } in case.records {
+    for Record { seq, time, event, .. } in case.records {
         match event {
             Event::Paused { .. } => is_paused = true,
-            Event::Resumed(_) => is_paused = false,
+            Event::Resumed(resume) => is_paused = resume.at > Some(*time),
             Event::Cancelled => is_cancelled = true,
             Event::CommandStarted { purpose: Purpose::Notify } => {}
             Event::CommandStarted { .. }
@@ -33,6 +33,36 @@ pub fn nothing_begins_while_halted(case: &Case<'_>) -> Verdict {
             | Event::Replied(_)
             | Event::Step(basis_tasks_core::workflow::StepEvent::Started { .. })
             | Event::TurnStarted { .. } => require!(!is_paused && !is_cancelled, "record {seq} begins work"),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// A message for later, and a task that is to resume later, wait until the clock has shown their time.
+///
+/// The clock may have been set back since, so any record from their acceptance on can show it.
+pub fn nothing_begins_early(case: &Case<'_>) -> Verdict {
+    let (mut held, mut planned_resume) = (BTreeMap::new(), None);
+    for Record { seq, time, receipt, event } in case.records {
+        if let Event::Received(message) = event {
+            let sent = case.token_of(&message.id).and_then(|token| case.ledger.messages.get(&token));
+            held.extend(sent.and_then(|sent| Some((&message.id, sent.not_before?))));
+        }
+        held.retain(|_, due| *due > *time);
+        planned_resume = planned_resume.map(|(due, has_come)| (due, has_come || due <= *time));
+        match event {
+            Event::Withdrawn { id, .. } => drop(held.remove(id)),
+            Event::TurnStarted { message } | Event::Steered { message } => {
+                let early = held.keys().find(|id| **id == message || id.is_prompt());
+                require!(early.is_none(), "record {seq} comes before the time of message {early:?}");
+            }
+            Event::Resumed(_) if receipt.is_none() => {
+                let is_due = planned_resume.take().is_some_and(|(_, has_come)| has_come);
+                require!(is_due, "record {seq} resumes the task early, twice or unasked");
+            }
+            Event::Resumed(resume) => planned_resume = resume.at.map(|due| (due, false)),
+            Event::Paused { .. } => planned_resume = None,
             _ => {}
         }
     }
@@ -147,9 +177,10 @@ pub fn blocks_and_ends_are_told(case: &Case<'_>) -> Verdict {
         return Ok(());
     }
     let (mut is_paused, mut due) = (false, None);
-    for Record { seq, event, .. } in case.records {
+    for Record { seq, time, event, .. } in case.records {
         match event {
             Event::Paused { .. } => (is_paused, due) = (true, None),
+            Event::Resumed(resume) if resume.at > Some(*time) => (is_paused, due) = (true, None),
             Event::Resumed(_) => is_paused = false,
             Event::Blocked(_) | Event::TurnEnded { .. } if !is_paused => due = Some(*seq),
             _ => {}

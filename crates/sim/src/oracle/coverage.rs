@@ -75,6 +75,8 @@ fn situation(event: &Event) -> Option<&'static str> {
             _ => "background: collected",
         },
         Event::RunEnded { to_wait: true } => "task: waited with no agent",
+        Event::Received(message) if message.hold.until.is_some() => "mail: for later",
+        Event::Resumed(resume) if resume.at.is_some() => "person: resumed for later",
         Event::Received(_) => "mail: received",
         Event::Repeated { .. } => "mail: repeated",
         Event::Rejected { .. } => "mail: rejected",

@@ -37,7 +37,8 @@ pub fn each_has_one_outcome(case: &Case<'_>) -> Verdict {
     Ok(())
 }
 
-/// One that was accepted before another was written is taken in first, and turns follow that order.
+/// One that was accepted before another was written is taken in first, and turns follow that order
+/// but for messages that are for later.
 pub fn they_keep_their_order(case: &Case<'_>) -> Verdict {
     let received: Vec<_> = (case.events())
         .filter_map(|event| match event {
@@ -53,7 +54,10 @@ pub fn they_keep_their_order(case: &Case<'_>) -> Verdict {
         latest = latest.max(token);
     }
     let places = case.turns.iter().map(|turn| received.iter().position(|id| *id == turn.messages[0]));
-    let places: Vec<_> = places.zip(&case.turns).filter(|(_, turn)| turn.outcome.is_some()).collect();
+    let is_for_later = |id: &MessageId| !id.is_prompt() && case.messages[id].hold.until.is_some();
+    let places: Vec<_> = (places.zip(&case.turns))
+        .filter(|(_, turn)| turn.outcome.is_some() && !is_for_later(turn.messages[0]))
+        .collect();
     for pair in places.windows(2).filter(|pair| pair[0].0 > pair[1].0) {
         let early = pair[0].1.messages[0];
         require!(case.messages[early].steer, "message {early} was answered out of turn");

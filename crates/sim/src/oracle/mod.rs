@@ -51,6 +51,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("promise 4", outcomes::failures_have_a_cause),
     ("control", control::each_is_taken_once),
     ("control", control::nothing_begins_while_halted),
+    ("time", control::nothing_begins_early),
     ("approvals", control::held_results_wait),
     ("budgets", control::budgets_hold),
     ("ladder", control::remedies_are_tried_once),
@@ -62,6 +63,7 @@ const CHECKS: &[(&str, Check)] = &[
 const CHECKS_OF_WORKFLOWS: &[(&str, Check)] = &[
     ("control", control::each_is_taken_once),
     ("control", control::nothing_begins_while_halted),
+    ("time", control::nothing_begins_early),
     ("snapshots", loading_equals_replaying),
 ];
 
