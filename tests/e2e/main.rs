@@ -27,6 +27,7 @@ mod network;
 mod notify;
 mod outside;
 mod pausing;
+mod protect;
 mod providers;
 mod recipes;
 mod recovery;

@@ -1,6 +1,9 @@
 //! Content hashes.
 
-use std::fmt;
+use std::{
+    fmt,
+    io::{self, BufRead, BufReader, Read},
+};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -11,8 +14,24 @@ pub struct Digest(String);
 
 impl Digest {
     pub fn of(content: impl AsRef<[u8]>) -> Self {
+        Self::finish(Sha256::new_with_prefix(content))
+    }
+
+    /// As [`of`](Self::of), for content that may not fit in memory.
+    #[doc(hidden)]
+    pub fn of_reader(content: impl Read) -> io::Result<Self> {
+        let (mut content, mut hasher) = (BufReader::with_capacity(64 << 10, content), Sha256::new());
+        while let chunk @ [_, ..] = content.fill_buf()? {
+            hasher.update(chunk);
+            let length = chunk.len();
+            content.consume(length);
+        }
+        Ok(Self::finish(hasher))
+    }
+
+    fn finish(hasher: Sha256) -> Self {
         let mut half = [0; 16];
-        half.copy_from_slice(&Sha256::digest(content)[..16]);
+        half.copy_from_slice(&hasher.finalize()[..16]);
         Self::from_bits(u128::from_be_bytes(half))
     }
 

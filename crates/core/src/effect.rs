@@ -94,6 +94,8 @@ pub enum Effect {
     Files(crate::FilesEffect),
     /// Wait for the tasks that this one comes after. Answered by [`end_of_wait`](crate::dependencies::end_of_wait).
     AwaitTasks(Vec<crate::TaskId>),
+    /// Read the protected files. Answered by [`scanned`](crate::protect::scanned).
+    ScanProtected,
     /// End all that the task's commands started. Answered by [`Event::ProcessesEnded`].
     EndProcesses,
 }
@@ -112,6 +114,7 @@ impl Effect {
                 | Self::Read { .. }
                 | Self::ResolvePaths { .. }
                 | Self::Prepare { .. }
+                | Self::ScanProtected
                 | Self::Children(
                     crate::children::ChildrenEffect::Watch(_) | crate::children::ChildrenEffect::RefreshUsage
                 )

@@ -213,6 +213,7 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         usage: Option<Usage>,
     },
+    Protect(crate::protect::ProtectEvent),
     /// The model is told `note`, and goes on.
     Remedied {
         remedy: Remedy,

@@ -40,6 +40,10 @@ impl State {
             let tools: Vec<_> = it.tools.0.iter().map(String::as_str).collect();
             check(&format!("after each call of {}", tools.join(", ")), &it.command)
         }));
+        facts.extend((!settings.protect.is_empty()).then(|| {
+            let globs = settings.protect.join("`, `");
+            format!("protected, so your answer is refused while such a file is changed, added or deleted: `{globs}`")
+        }));
         Some(format!("# This task\n\n- {}", facts.join("\n- ")))
     }
 }

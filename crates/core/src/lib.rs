@@ -31,6 +31,7 @@ mod model;
 mod next;
 mod outside;
 mod program;
+pub mod protect;
 pub mod recovery;
 mod replay;
 mod report;

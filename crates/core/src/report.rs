@@ -243,6 +243,9 @@ pub struct TaskReport {
     pub validation: Option<Verdict>,
     /// Whether its latest turn ended in an answer that passed its checks. `None` if it has no check.
     pub checks_passed: Option<bool>,
+    /// Whether a model reviews its answers.
+    #[serde(skip)]
+    pub is_reviewed: bool,
     /// Of this task alone.
     pub usage: Spent,
     /// What counts against the budgets.
@@ -359,6 +362,7 @@ impl TaskReport {
             ),
             validation: conversation.validation.clone(),
             checks_passed: state.checks_passed(),
+            is_reviewed: settings.validate == crate::Level::Full,
             usage: lifecycle.spent,
             spent: state.spent(),
             budgets: settings.budgets.clone(),

@@ -59,6 +59,9 @@ pub struct Settings {
     pub checks: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub check_after: Vec<CheckAfter>,
+    /// Globs of the files that must be as at the start for an answer to count. `!` begins an exception.
+    #[serde(skip_serializing_if = "is_default")]
+    pub protect: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub notify: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -99,6 +102,7 @@ impl Default for Settings {
             budgets: Budgets::default(),
             checks: Vec::new(),
             check_after: Vec::new(),
+            protect: Vec::new(),
             notify: None,
             listener: false,
             variables: BTreeMap::new(),

@@ -20,6 +20,12 @@ pub struct Work {
     pub left_out: Option<String>,
 }
 
+impl Work {
+    pub fn tip(&self) -> &Commit {
+        &self.tip
+    }
+}
+
 impl Worktree {
     /// The files as they are now, or as they were last seen.
     /// Fails in the middle of a rebase or merge, and while git has conflicts on record.

@@ -168,7 +168,7 @@ fn validation(status: &Status) -> Option<String> {
         // A pass belongs to the last answer, and says nothing of a turn that came after it.
         _ if status.state != TaskState::Done || status.answer.is_none() => return None,
         (_, Some(false)) => "unchecked: its checks have not run on this answer".to_owned(),
-        (Some(verdict), _) if verdict.confidence < 1.0 => {
+        (Some(verdict), _) if status.is_reviewed => {
             format!("passed review, with confidence {}", verdict.confidence)
         }
         (_, Some(true)) => "passed its checks".to_owned(),

@@ -39,6 +39,7 @@ pub(crate) fn fold(state: &mut State, record: &Record) {
     children::follow(state, &record.event);
     workflow::follow(state, &record.event);
     crate::background::follow(state, &record.event);
+    crate::protect::follow(state, &record.event);
     crate::files::track(state, &record.event);
     let earlier = crate::history::apply::Before::of(state);
     apply_event(state, &record.event);
@@ -168,6 +169,7 @@ fn apply_event(state: &mut State, event: &Event) -> Option<()> {
 
         Event::Created(_)
         | Event::PathsResolved { .. }
+        | Event::Protect(_)
         | Event::Tick
         | Event::ClockJumped { .. }
         | Event::Repeated { .. }
@@ -239,6 +241,7 @@ fn is_progress(event: &Event) -> bool {
             | Event::CallStarted { .. }
             | Event::Inspected { .. }
             | Event::CommandLeft { .. }
+            | Event::Protect(crate::protect::ProtectEvent::Unchanged)
             | Event::CommandDropped { .. }
             | Event::Refused { .. }
             | Event::Children(

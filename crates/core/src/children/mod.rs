@@ -302,7 +302,7 @@ impl Settings {
         }
         follow!(workdir, models, stream_timeout, max_turn_replies, on_crash, max_children, effort);
         follow!(max_output_tokens, context_window, max_retries, command_timeout, prices, policy);
-        follow!(limits, shell, clear_outputs_at, wait_for_reset);
+        follow!(limits, shell, clear_outputs_at, protect, wait_for_reset);
         own.confine(is);
         own
     }

@@ -153,6 +153,9 @@ fn work(state: &State, now: Timestamp) -> Option<Step> {
     if let Some(step) = crate::history::next::prepare_worktree(state) {
         return Some(step);
     }
+    if let Some(step) = crate::protect::record_baseline(state) {
+        return Some(step);
+    }
     if turn.pending_end == Some(PendingEnd::Restart) {
         return Some(restart(state, turn));
     }

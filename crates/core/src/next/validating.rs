@@ -19,6 +19,9 @@ pub(super) fn next(state: &State, turn: &Turn, candidate: &Candidate, now: Times
     if let Some(issue) = basic_issue(state, candidate) {
         return judge(vec![issue.to_owned()]).into();
     }
+    if let Some(step) = crate::protect::verify(state) {
+        return step;
+    }
     if candidate.has_passed || level == Level::None {
         return end_turn(turn, Outcome::Answered(candidate.text.clone()));
     }

@@ -23,6 +23,7 @@ use std::{
 };
 
 use line::{Command, Line};
+pub(crate) use pattern::PathPattern;
 use pattern::{CommandPattern, PathPattern};
 pub use pattern::{RealPaths, Rule};
 

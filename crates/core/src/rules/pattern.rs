@@ -201,11 +201,11 @@ pub struct RealPaths {
     pub folders: BTreeMap<PathBuf, PathBuf>,
 }
 
-pub(super) struct PathPattern {
+pub(crate) struct PathPattern {
     /// The start, up to the first wildcard.
     pub base: PathBuf,
     /// Without one, the pattern is the base and all under it.
-    glob: Option<glob::Pattern>,
+    pub glob: Option<glob::Pattern>,
 }
 
 impl PathPattern {
@@ -261,7 +261,7 @@ impl PathPattern {
         is_all && is_inside && self.is_relative() == other.is_relative()
     }
 
-    fn matches(&self, base: &Path, file: &Path) -> bool {
+    pub fn matches(&self, base: &Path, file: &Path) -> bool {
         let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
         file.strip_prefix(base).is_ok_and(|rest| {
             self.glob.as_ref().is_none_or(|glob| glob.matches_with(&rest.to_string_lossy(), options))

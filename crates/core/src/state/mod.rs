@@ -25,6 +25,7 @@ pub struct State {
     pub model_context: ModelContext,
     pub lifecycle: Lifecycle,
     pub conversation: Conversation,
+    pub protection: crate::protect::Protection,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,7 +65,16 @@ impl State {
         let mut lifecycle = Lifecycle::default();
         // A workflow counts a step's task as working before it makes it, so that needs no update.
         lifecycle.children.last_sent = task.lineage.step.is_some().then(crate::children::Condition::default);
-        Self { seq: 1, time, task, settings, model_context, lifecycle, conversation }
+        Self {
+            seq: 1,
+            time,
+            task,
+            settings,
+            model_context,
+            lifecycle,
+            conversation,
+            protection: Default::default(),
+        }
     }
 
     /// Stopped by a person, for one, or for good.

@@ -226,7 +226,9 @@ pub(crate) fn next(state: &State, turn: &Turn) -> Step {
             Event::Blocked(Block { on: BlockKind::Approval, reason, by }).into()
         }
         Advance::Finish(Ok(answer))
-            if !state.answer_checks().is_empty() || state.settings.validate == crate::Level::Full =>
+            if !state.answer_checks().is_empty()
+                || !state.settings.protect.is_empty()
+                || state.settings.validate == crate::Level::Full =>
         {
             Event::Concluded { answer: answer.into() }.into()
         }

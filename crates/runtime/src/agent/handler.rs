@@ -147,6 +147,9 @@ impl RealHandler {
                 let real = crate::options::real_paths(&state.settings.workdir, &path, &folders, &env);
                 Event::PathsResolved { call, path, real }
             }
+            Effect::ScanProtected => {
+                super::protected::scan(state, self.workplace(state)?, &self.data_dir).await
+            }
             Effect::ListTools => {
                 check_workdir(state)?;
                 self.resources(state)?.mcp.list(state).await

@@ -7,6 +7,7 @@ mod external;
 mod files;
 mod handler;
 mod mcp;
+mod protected;
 mod resources;
 mod stream;
 

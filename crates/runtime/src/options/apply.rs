@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use basis_tasks_core::{
     CheckAfter, Deadline, Level, Network, Policy, SandboxMode, Settings, Timestamp, ToolSet, ToolSpec,
-    builtin_tools, rules::Rule,
+    builtin_tools, protect::Glob, rules::Rule,
 };
 
 use super::{
@@ -85,6 +85,8 @@ pub(super) fn apply(options: &Options, to: &mut Settings, env: &Env, now: Timest
     take!(validate, Ok => to.validate);
     take!(check, commands => to.checks);
     take!(check_after, checks_after => to.check_after);
+    let protected = to.protect.clone();
+    take!(protect, |globs| add_globs(protected, globs, &workdir) => to.protect);
     take!(on_invalid, not_empty => to.on_invalid);
     if options.check.as_ref().is_some_and(|checks| !checks.is_empty()) {
         if options.validate.is_some_and(|level| level < Level::Strict) {
@@ -168,6 +170,24 @@ pub(super) fn command(text: String) -> Result<String, String> {
 
 fn commands(texts: Vec<String>) -> Result<Vec<String>, String> {
     texts.into_iter().map(command).collect()
+}
+
+/// Each layer adds to those below it, so that one more glob unprotects nothing. `none` drops those before it.
+fn add_globs(mut all: Vec<String>, globs: Vec<String>, workdir: &Path) -> Result<Vec<String>, String> {
+    for glob in globs {
+        Glob::new(&glob).map_err(|problem| format!("{glob:?} is not a glob like 'tests/**': {problem}"))?;
+        // As a path from the working directory, it means a worktree's copy too.
+        let glob = match Path::new(&glob).strip_prefix(workdir) {
+            Ok(rest) => Path::new(".").join(rest).display().to_string(),
+            Err(_) => glob,
+        };
+        if glob == NONE {
+            all.clear();
+        } else if !all.contains(&glob) {
+            all.push(glob);
+        }
+    }
+    Ok(all)
 }
 
 fn checks_after(words: Vec<String>, added: &[ToolSpec]) -> Result<Vec<CheckAfter>, String> {

@@ -165,6 +165,9 @@ pub struct Options {
     /// A command that must exit 0 after each call of these tools; repeatable
     #[cfg_attr(feature = "clap", arg(long, num_args = 2, value_names = ["TOOLS", "COMMAND"]), arg(help_heading = "Checks"))]
     pub check_after: Option<Vec<String>>,
+    /// Fail an answer while a file that matches differs from the start; repeatable. !GLOB makes an exception
+    #[cfg_attr(feature = "clap", arg(long, value_name = "GLOB"), arg(help_heading = "Checks"))]
+    pub protect: Option<Vec<String>>,
     /// What follows each failed validation in turn (default retry,retry,alternative,ask_user)
     #[cfg_attr(feature = "clap", arg(long, value_name = "LIST", value_parser = Remedy::read, value_delimiter = ','), arg(help_heading = "Checks"))]
     pub on_invalid: Option<Vec<Remedy>>,
@@ -175,6 +178,6 @@ super::keys::by_key! {
     max_retries, agent, system_prompt, append_system_prompt, listener, shell, command_timeout, max_turn_replies,
     max_children, on_crash, notify, ask_before, ask_after, deny, sandbox, allow_write, step_budget,
     clear_outputs_at, token_budget, cost_budget, time_budget, deadline, validate, check, check_after, on_invalid,
-    at, profile, allow, ask_timeout, hide, network,
+    at, profile, allow, ask_timeout, hide, network, protect,
     fallback_agent, mcp_config, header, extra_body, key_command
 }

@@ -21,7 +21,7 @@ const NIGHT: (&str, &str) = ("night", include_str!("night.toml"));
 /// Beside those of [`Options`].
 const OWN_KEYS: &[&str] = &["path", "worktree", "setup", "copy", "caches"];
 /// Lists that each layer adds to, so that one more rule does not drop those of a profile.
-const ADDED_UP: [&str; 6] = ["deny", "ask_before", "ask_after", "allow", "hide", "allow_write"];
+const ADDED_UP: [&str; 7] = ["deny", "ask_before", "ask_after", "allow", "hide", "allow_write", "protect"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Profile {

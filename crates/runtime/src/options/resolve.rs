@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use basis_tasks_core::{
     Agent, HostFacts, Level, ModelContext, ModelSpec, Program, Settings, Sources, Timestamp,
-    builtin_tools_for,
+    builtin_tools_for, protect,
 };
 
 use super::{
@@ -53,6 +53,8 @@ pub(crate) fn resolve(
     apply_flags(options, &mut settings, env, now)?;
     if let Some(parent) = parent {
         settings.confine(parent);
+        settings.protect =
+            protect::inherit(&parent.protect, &parent.workdir, &settings.protect, &settings.workdir);
         if settings.workdir != parent.workdir {
             settings.policy.anchor_to(&parent.policy, &parent.workdir);
         }
@@ -155,8 +157,8 @@ pub(crate) fn amend(
 /// What a child takes over. What judges or reports the parent's own answer stays with the parent, and
 /// so do its budgets, on which the child draws.
 fn inherited(parent: &Settings) -> Settings {
-    let Settings { agent, listener, validate, checks, notify, budgets, .. } = Settings::default();
-    Settings { agent, listener, validate, checks, notify, budgets, ..parent.clone() }
+    let Settings { agent, listener, validate, checks, notify, budgets, protect, .. } = Settings::default();
+    Settings { agent, listener, validate, checks, notify, budgets, protect, ..parent.clone() }
 }
 
 fn needs_model(settings: &Settings) -> bool {

@@ -1,6 +1,7 @@
 //! Bringing the work in worktrees to a person's branch, one task after another.
 
 mod commands;
+mod protected;
 mod queue;
 
 use std::{

@@ -121,6 +121,13 @@ impl<'a> Queue<'a> {
         }
         for _ in 0..MAX_ATTEMPTS {
             let merge = Merge::plan(&worktree, &work, target)?;
+            match super::protected::refusal(state, &worktree, &work, &merge)? {
+                Some(error) if options.force => {
+                    landing.warn(&format!("{error}; they land because of --force"))
+                }
+                Some(error) => return Err(Obstacle::Fixable(error)),
+                None => {}
+            }
             if let Some(merged) = landing.attempt(&merge, target)? {
                 self.changed_hook = landing.conclude(&merged, target).unwrap_or_else(|error| {
                     landing.warn(&format!("the work has landed, but your hooks could not be found: {error}"));
