@@ -118,12 +118,25 @@ fn without_a_reported_cost_the_model_s_price_counts_or_the_budget_blocks() {
 }
 
 #[test]
-fn a_usage_limit_blocks_at_once() {
+fn a_usage_limit_blocks_or_is_waited_out_with_no_process() {
     let (machine, puppet) = machine();
     let (task, mut agent) = prompted(&machine, &puppet, &[]);
-
     agent.refuse(429, "Your quota will reset after 2h3m4s.");
+    task.verb("wait").fails(3).assert_has("--wait-for-reset");
 
-    task.verb("wait").fails(3).assert_has("2h3m4s");
-    assert_eq!(puppet.launches().len(), 1);
+    task.verb("resume").args(&["--wait-for-reset", "--max-retries", "0"]).ok();
+    let mut agent = puppet.accept();
+    agent.reopen(&[]);
+    agent.refuse(429, "Your quota will reset after 3s.");
+    let mut agent = puppet.accept();
+    agent.reopen(&[]);
+    let limit = json!({"_claude/rateLimit": {"status": "rejected", "resetsAt": 4_102_444_800_u64}});
+    agent.update("usage_update", json!({"used": 10, "size": 1000, "_meta": limit}));
+    agent.refuse(-32603, "You've hit your limit");
+
+    until("it waits for the reset", || {
+        task.status()["retry_at"].as_str().is_some_and(|at| at.starts_with("2100-"))
+    });
+    task.until_no_agent();
+    assert_eq!((task.state(), puppet.launches().len()), ("retrying".into(), 3));
 }

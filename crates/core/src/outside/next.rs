@@ -87,7 +87,8 @@ fn after_limit(state: &State, until_reset: Span, cause: String) -> Event {
         let delay_ms = if until_reset == Span::ZERO { LATE_RESET } else { until_reset + Span::from_secs(1) };
         return Event::RetryPlanned { delay_ms, cause };
     }
-    Event::blocked(BlockKind::Error, cause)
+    let advice = "`resume --wait-for-reset` goes on by itself once the limit has reset";
+    Event::blocked(BlockKind::Error, format!("{cause}\n{advice}."))
 }
 
 /// The last agent has declined. The turn is removed only if that loses nothing.

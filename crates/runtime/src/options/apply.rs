@@ -56,6 +56,7 @@ pub(super) fn apply(options: &Options, to: &mut Settings, env: &Env, now: Timest
     take!(clear_outputs_at, Ok => to.clear_outputs_at);
     take!(stream_timeout, above_zero => to.stream_timeout);
     take!(max_retries, Ok => to.max_retries);
+    take!(wait_for_reset, Ok => to.wait_for_reset);
 
     take!(listener, Ok => to.listener);
     take!(shell, |name: String| super::shell::named(&name, &workdir, env) => to.shell);

@@ -62,6 +62,13 @@ pub struct Options {
     /// An outside agent to take over when the ones before it fail; repeatable
     #[cfg_attr(feature = "clap", arg(long, value_name = "AGENT"), arg(help_heading = "Agent"))]
     pub fallback_agent: Option<Vec<String>>,
+    /// Wait until an outside agent's usage limit resets, if it names the time, and do not block
+    #[cfg_attr(
+        feature = "clap",
+        arg(long, num_args = 0, default_missing_value = "true"),
+        arg(help_heading = "Agent")
+    )]
+    pub wait_for_reset: Option<bool>,
     /// Add the MCP servers of a file such as .mcp.json; repeatable. none leaves out the config file's
     #[cfg_attr(feature = "clap", arg(long, value_name = "FILE"), arg(help_heading = "Agent"))]
     pub mcp_config: Option<Vec<PathBuf>>,
@@ -179,5 +186,5 @@ super::keys::by_key! {
     max_children, on_crash, notify, ask_before, ask_after, deny, sandbox, allow_write, step_budget,
     clear_outputs_at, token_budget, cost_budget, time_budget, deadline, validate, check, check_after, on_invalid,
     at, profile, allow, ask_timeout, hide, network, protect,
-    fallback_agent, mcp_config, header, extra_body, key_command
+    fallback_agent, wait_for_reset, mcp_config, header, extra_body, key_command
 }

@@ -147,7 +147,7 @@ pub(crate) fn amend(
     } else if models::is_named(options) || (needs_model(&settings) && !needs_model(current)) {
         settings.models = models::choose(&[options], env)?;
     }
-    if options.cost_budget.is_some() || settings.models != current.models {
+    if options.cost_budget.is_some() || settings.models != current.models || settings.agent != current.agent {
         // A price that the task lacks can come from nowhere else. Those that it has stay.
         models::add_prices(&mut settings, &Config::load(env)?)?;
     }

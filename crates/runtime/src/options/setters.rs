@@ -63,7 +63,7 @@ impl Options {
             max_output_tokens: u64, context_window: u64, stream_timeout: Duration, max_retries: u32,
             system_prompt: impl Into<String>, append_system_prompt: impl Into<String>, listener: bool,
             command_timeout: Duration, max_turn_replies: u64, max_children: u32, on_crash: OnCrash,
-            shell: impl Into<String>,
+            shell: impl Into<String>, wait_for_reset: bool,
             notify: impl Into<String>, sandbox: SandboxMode, step_budget: u64, token_budget: u64,
             cost_budget: f64, time_budget: Duration, deadline: Duration, validate: Level,
             key_command: impl Into<String>, network: Network, ask_timeout: Duration, at: impl Into<At>;
