@@ -382,7 +382,7 @@ impl Bridge<'_> {
             )),
             Err(Halt::Silent(limit)) => lost(format!("was silent for {limit} without ending its turn")),
             Err(Halt::Refused(error)) if wants_login(&error) => PromptEnd::NeedsPerson(format!(
-                "{name} wants a login: {}. Run it once by hand to log in, or set its key and `resume`",
+                "{name} wants a login: {}. Run it once by hand to log in, or set its key",
                 describe(&error)
             )),
             Err(Halt::Refused(error)) if error == Error::internal_error() => {
@@ -412,7 +412,7 @@ impl Bridge<'_> {
         match self.transcript.failure {
             Some(Failure::SystemError) if notice.trim().is_empty() => failed("its turn failed"),
             Some(Failure::SystemError) => failed(notice),
-            Some(Failure::CutStream) => failed("its model's reply broke off at every try"),
+            Some(Failure::CutStream) => failed("its model's reply broke off"),
             None if failure::is_goose_failure(notice) => failed(notice.lines().next().unwrap_or_default()),
             None if failure::is_goose_turn_limit(notice) => PromptEnd::Answered(Stop::Length),
             None => PromptEnd::Answered(Stop::Finished),

@@ -14,7 +14,7 @@ const MAX_CAUSE_BYTES: usize = 1024;
 pub(crate) enum Failure {
     /// codex marks its thread so, and then sends the error as a message.
     SystemError,
-    /// gemini asks its model again, and reports usage only once a reply is whole.
+    /// gemini reports usage only once a reply is whole.
     CutStream,
 }
 

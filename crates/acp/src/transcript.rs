@@ -33,6 +33,8 @@ pub(crate) struct Transcript<'a> {
     /// A tool that the task's rules guard, and that the agent used without asking.
     pub unasked: Option<String>,
     pub failure: Option<Failure>,
+    /// gemini has reported usage for a reply, so it will for each one that is whole.
+    expects_usage: bool,
     /// From then on, a call may fail without having begun.
     pub is_cancelled: bool,
 }
@@ -73,6 +75,7 @@ impl<'a> Transcript<'a> {
             numbers: HashMap::new(),
             unasked: None,
             failure: None,
+            expects_usage: false,
             is_cancelled: false,
         }
     }
@@ -87,6 +90,14 @@ impl<'a> Transcript<'a> {
 
     pub fn update(&mut self, update: SessionUpdate) -> io::Result<()> {
         self.failure = Failure::after(self.failure, &update);
+        match update {
+            SessionUpdate::UsageUpdate(_) => self.expects_usage = self.preset == Some(Preset::Gemini),
+            // After a call, gemini does not retry a cut reply.
+            SessionUpdate::AgentMessageChunk(_) if self.expects_usage => {
+                self.failure = Some(Failure::CutStream)
+            }
+            _ => {}
+        }
         if failure::is_retry(&update) {
             self.text.clear();
         }
@@ -194,7 +205,9 @@ impl<'a> Transcript<'a> {
         let number = self.merge(update);
         let call = &mut self.calls[number as usize];
         call.has_begun |= status == ToolCallStatus::InProgress && call.stage != Stage::Over;
-        let may_have_run = !was_stopped && (call.has_begun || !self.is_cancelled);
+        // gemini marks every call that it runs unasked as in progress.
+        let may_begin_unseen = !self.is_cancelled && self.preset != Some(Preset::Gemini);
+        let may_have_run = !was_stopped && (call.has_begun || may_begin_unseen);
         if status != ToolCallStatus::Pending || call.has_args() {
             self.announce(number)?;
         }

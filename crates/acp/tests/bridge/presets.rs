@@ -61,6 +61,33 @@ fn gemini_s_cut_reply_is_no_answer_and_no_part_of_the_next() {
 }
 
 #[test]
+fn gemini_s_reply_after_a_call_is_whole_only_if_its_usage_follows() {
+    for is_whole in [true, false] {
+        let (mut bridge, mut agent) = Bridge::prompted(named("gemini", &[]));
+        agent.update("usage_update", json!({"used": 15, "size": 1000}));
+        agent.begin_command("a", "make");
+        agent.end_command("a", "made");
+        agent.say("Made");
+        if is_whole {
+            agent.update("usage_update", json!({"used": 30, "size": 1000}));
+        }
+        agent.stop("end_turn");
+
+        assert_eq!(bridge.rest().1 == ANSWERED, is_whole);
+    }
+}
+
+#[test]
+fn a_call_that_gemini_failed_before_it_began_broke_no_rule() {
+    let (mut bridge, mut agent) = Bridge::prompted(named("gemini", &["shell"]));
+
+    agent.update("tool_call_update", json!({"toolCallId": "a", "status": "failed", "kind": "execute"}));
+    agent.answer("Gave up");
+
+    assert_eq!(bridge.rest().1, ANSWERED);
+}
+
+#[test]
 fn codex_s_output_is_logged_and_its_warnings_are_no_answer() {
     let mut bridge = Bridge::start(named("codex", &[]));
     let mut agent = bridge.puppet.accept();
