@@ -24,7 +24,7 @@ use std::{
 
 use line::{Command, Line};
 pub(crate) use pattern::PathPattern;
-use pattern::{CommandPattern, PathPattern};
+use pattern::CommandPattern;
 pub use pattern::{RealPaths, Rule};
 
 use crate::{Digest, Policy, ToolSet, clip};
