@@ -23,8 +23,8 @@ use std::{
 };
 
 use line::{Command, Line};
-pub(crate) use pattern::PathPattern;
 use pattern::CommandPattern;
+pub(crate) use pattern::PathPattern;
 pub use pattern::{RealPaths, Rule};
 
 use crate::{Digest, Policy, ToolSet, clip};

@@ -179,6 +179,7 @@ fn project(state: &State, record: &Record) -> Option<EventKind> {
         | Event::PathsResolved { .. }
         | Event::ChangePrepared { .. }
         | Event::ProcessesEnded
+        | Event::Protect(_)
         | Event::Background(BackgroundEvent::WaitOver { .. })
         | Event::Resumed(_)
         | Event::Outside { .. }
