@@ -66,6 +66,20 @@ fn it_fails_with_a_child_and_is_done_once_that_is() {
 }
 
 #[test]
+fn a_wait_for_it_ends_when_the_rest_come_after_a_task_that_stands_still() {
+    let machine = Machine::new();
+    let batch = batch(&machine, &[]);
+    let first = add(&machine, "true", &["--name", "first", "--at", "+1h"]);
+    first.verb("pause").ok();
+    let second = add(&machine, "true", &["--after", "first"]);
+    batch.verb("wait").fails(3).assert_has("`first`");
+
+    first.verb("resume").args(&["--at", "now"]).ok();
+    batch.wait();
+    assert_eq!(second.state(), "done");
+}
+
+#[test]
 fn pause_resume_cancel_and_rm_reach_the_children() {
     let machine = Machine::new();
     let batch = batch(&machine, &[]);

@@ -42,6 +42,7 @@ pub(crate) fn expect(state: &mut State, id: &TaskId, is_step: bool) {
         is_undone: false,
         name: None,
         failure: None,
+        after: Vec::new(),
     };
     state.lifecycle.children.by_id.insert(id.clone(), child);
     state.lifecycle.children.unsettled.insert(id.clone());
@@ -58,9 +59,9 @@ fn receive(state: &mut State, update: &ChildUpdate) {
     let children = &mut state.lifecycle.children;
     let Some(child) = children.by_id.get_mut(id).filter(|child| child.as_of <= *as_of) else { return };
     children.unspawned.remove(id);
-    let has_changed = is_new || child.child_state != condition.child_state;
+    let has_changed = is_new || child.differs_from(condition);
     (child.as_of, child.child_state) = (*as_of, condition.child_state.clone());
-    (child.name, child.failure) = (name.clone(), condition.failure);
+    (child.name, child.failure, child.after) = (name.clone(), condition.failure, condition.after.clone());
     if condition.has_stopped() {
         children.stopping.remove(id);
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Child, Children, Failure};
 use crate::{
     Block, BlockKind, Event, Outcome, Pending, Refusal, Resume, Seq, Settings, Spent, State, TaskId, clip,
-    is_default,
+    dependencies, is_default,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,9 @@ pub struct Condition {
     /// Of a batch's child that has ended, and is not done.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failure: Option<Failure>,
+    /// The tasks that a batch's child still waits for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub after: Vec<TaskId>,
 }
 
 impl Condition {
@@ -58,7 +61,9 @@ impl Condition {
             },
             None => ChildState::Working,
         };
+        let is_waiting = state.is_in_batch() && dependencies::wait(state).is_some();
         Self {
+            after: if is_waiting { lifecycle.dependencies.tasks.clone() } else { Vec::new() },
             failure: Failure::of(state).filter(|_| child_state == ChildState::Ended && state.is_in_batch()),
             child_state,
             has_unsettled_children: !lifecycle.children.unsettled.is_empty(),
@@ -119,11 +124,17 @@ impl ChildUpdate {
     }
 }
 
+impl Child {
+    pub(super) fn differs_from(&self, condition: &Condition) -> bool {
+        self.child_state != condition.child_state || self.after != condition.after
+    }
+}
+
 impl Children {
     /// Whether hearing this would change what the task waits for.
     pub fn is_change(&self, update: &ChildUpdate) -> bool {
         let ChildUpdate { child, condition, .. } = update;
-        self.by_id.get(child).is_none_or(|known| known.child_state != condition.child_state)
+        self.by_id.get(child).is_none_or(|known| known.differs_from(condition))
             || self.stopping.contains(child) && condition.has_stopped()
     }
 }

@@ -88,9 +88,10 @@ pub struct Child {
     pub is_step: bool,
     /// A rewind has gone back to before it was spawned.
     pub is_undone: bool,
-    /// Only a batch is told these two.
+    /// Only a batch is told these three.
     pub name: Option<String>,
     pub failure: Option<Failure>,
+    pub after: Vec<TaskId>,
 }
 
 impl Children {

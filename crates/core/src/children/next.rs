@@ -67,7 +67,11 @@ pub(crate) fn await_children(state: &State, children: Vec<TaskId>) -> Step {
         let by = Some(Box::new(BlockCause::Child { task: id.clone(), pending, shown_as }));
         Some(Block { on, reason: format!("{who}: {reason}"), by })
     };
-    let blocks: Option<Vec<_>> = children.iter().map(block_of).collect();
+    // One that comes after another of them can go on only if that one can.
+    let by_id = &state.lifecycle.children.by_id;
+    let follows_another =
+        |id: &TaskId| by_id.get(id).is_some_and(|child| child.after.iter().any(|it| children.contains(it)));
+    let blocks: Option<Vec<_>> = children.iter().filter(|id| !follows_another(id)).map(block_of).collect();
     match blocks.and_then(|blocks| blocks.into_iter().next()) {
         Some(block) => Event::Blocked(block).into(),
         None => ChildrenEffect::Watch(children).into(),

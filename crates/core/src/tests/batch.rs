@@ -54,6 +54,19 @@ fn it_is_blocked_only_while_no_child_can_go_on_and_done_only_when_all_are() {
 }
 
 #[test]
+fn a_child_that_comes_after_a_blocked_one_cannot_go_on_either() {
+    let mut batch = batch(Budgets::default());
+    hear(&mut batch, "a", ChildState::Working);
+    for (name, before) in [("b", "a"), ("c", "b")] {
+        let mut waiting = update(&batch, name, ChildState::Working);
+        waiting.condition.after = vec![TaskId::from_seed(before)];
+        assert_eq!(batch.control(Control::FromChild(waiting.into())).status(), TaskState::Running);
+    }
+    assert_eq!(hear(&mut batch, "a", blocked(BlockKind::Check)), TaskState::Blocked);
+    assert_eq!(hear(&mut batch, "a", ChildState::Ended), TaskState::Running);
+}
+
+#[test]
 fn waiting_spends_no_time_and_a_child_that_works_past_the_budget_is_stopped() {
     let minute = Span::from_secs(60);
     let mut batch = batch(Budgets { time_ms: Some(minute), ..Budgets::default() });
