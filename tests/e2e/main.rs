@@ -34,6 +34,7 @@ mod recovery;
 mod report;
 mod rules;
 mod sandbox;
+mod serve;
 mod settings;
 mod shell;
 mod steering;

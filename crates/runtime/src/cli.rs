@@ -1,15 +1,19 @@
-//! Look-ups that only the command line needs, for its arguments and its advice. They are no stable API.
+//! What only the command line and its server need: look-ups, and the JSON that they share. It is no stable API.
+
+use std::{collections::BTreeMap, path::PathBuf};
 
 use basis_tasks_core::{
-    CallId, Level, SHELL, SandboxMode, TaskId, TaskReport,
+    CallId, Level, MessageId, SHELL, SandboxMode, TaskId, TaskReport,
     children::BlockCause,
     rules::{Decision, Target},
+    workflow::StepName,
 };
 use basis_tasks_repo::{Checkout, Git};
+use serde::Serialize;
 
 pub use crate::tasks::shell_word;
 use crate::{
-    Advice, AgentKind, Error, Result, Spawn, Tasks,
+    Advice, AgentKind, Config, Error, MergeOptions, MergeProgress, Merged, Result, Spawn, Tasks,
     engine::{Clock, SystemClock},
     options::{real_paths, resolve},
 };
@@ -91,4 +95,83 @@ pub fn base_branch(tasks: &Tasks, spawn: &Spawn, named: Option<&str>) -> Result<
             checkout.branch()?.ok_or_else(|| Error::refused("no branch is checked out; name one with --base"))
         }
     }
+}
+
+/// Refuses what no task takes as a `what`, such as a blank "prompt".
+pub fn check_text(what: &str, text: &str) -> Result<()> {
+    crate::tasks::check_text(what, text)
+}
+
+/// Refuses if this process is a task's command. `action` completes "cannot …".
+pub fn require_person(tasks: &Tasks, action: &str) -> Result<()> {
+    tasks.require_person(action)
+}
+
+/// Where people reach the page from elsewhere, without a closing slash.
+pub fn public_url(tasks: &Tasks) -> Result<Option<String>> {
+    Ok(Config::find_public_url(&tasks.env)?)
+}
+
+/// The profiles that a new task can name.
+pub fn profile_names(tasks: &Tasks) -> Result<Vec<String>> {
+    Ok(Config::load(&tasks.env)?.profile_names().into_iter().map(str::to_owned).collect())
+}
+
+/// What each step of a workflow needs, whether or not that has ended. Empty for another kind of task.
+pub fn step_needs(tasks: &Tasks, task: &TaskId) -> Result<BTreeMap<StepName, Vec<StepName>>> {
+    let (state, _) = tasks.store.load(task)?;
+    let steps = state.flow().into_iter().flat_map(|flow| flow.workflow().steps());
+    Ok(steps.map(|step| (step.name.clone(), step.needs.clone())).collect())
+}
+
+/// The checkout that the task's worktree was made from; for a batch or workflow, that of its first.
+pub fn checkout_of(tasks: &Tasks, task: &TaskId) -> Result<PathBuf> {
+    let parts = tasks.with_worktrees(task)?;
+    let spec = parts.iter().find_map(|part| tasks.store.load(part).ok()?.0.lifecycle.history.worktree);
+    Ok(match spec {
+        Some(spec) => spec.checkout,
+        None => tasks.store.load(task)?.0.settings.workdir,
+    })
+}
+
+/// [`Tasks::merge_all`], with the task of each outcome.
+pub fn merge_each(
+    tasks: &Tasks,
+    named: &[TaskId],
+    options: &MergeOptions,
+    progress: impl Fn(&TaskId, MergeProgress<'_>),
+) -> Result<Vec<(TaskId, Result<Merged>)>> {
+    tasks.merge_named(named, options, progress)
+}
+
+/// What `merge --json` says of one task.
+#[derive(Serialize)]
+pub struct MergeRow<'a> {
+    pub task: &'a TaskId,
+    /// `merged`, `would_merge`, `already_merged` or `left`.
+    pub result: &'static str,
+    pub reason: Option<String>,
+    pub hint: Option<&'a str>,
+    #[serde(flatten)]
+    pub merged: Option<&'a Merged>,
+}
+
+impl<'a> MergeRow<'a> {
+    pub fn new(task: &'a TaskId, outcome: &'a Result<Merged>, is_dry_run: bool) -> Self {
+        let result = match outcome {
+            Ok(merged) if merged.files.is_empty() => "already_merged",
+            Ok(_) if is_dry_run => "would_merge",
+            Ok(_) => "merged",
+            Err(_) => "left",
+        };
+        let (merged, error) = (outcome.as_ref().ok(), outcome.as_ref().err());
+        Self { task, result, reason: error.map(Error::to_string), hint: error.and_then(Error::hint), merged }
+    }
+}
+
+/// What `send --json` prints.
+#[derive(Serialize)]
+pub struct Sent {
+    pub id: MessageId,
+    pub task: TaskId,
 }

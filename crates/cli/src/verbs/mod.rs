@@ -24,6 +24,7 @@ mod rm;
 mod rules;
 mod run;
 mod send;
+mod serve;
 mod shutdown;
 mod spawn;
 mod status;
@@ -51,6 +52,7 @@ pub enum Verb {
     Logs(logs::Args),
     Inbox(inbox::Args),
     Top(top::Args),
+    Serve(serve::Args),
 
     Pause(pause::Args),
     Resume(resume::Args),
@@ -93,6 +95,7 @@ impl Verb {
             Self::Logs(args) => args.run(context),
             Self::Inbox(args) => args.run(context),
             Self::Top(args) => args.run(context),
+            Self::Serve(args) => args.run(context),
 
             Self::Pause(args) => args.run(context),
             Self::Resume(args) => args.run(context),

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use basis_tasks_core::At;
-use basis_tasks_runtime::{Message, MessageState, Span, TaskState};
+use basis_tasks_runtime::{Message, MessageState, Span, TaskState, cli::Sent};
 
 use crate::{
     context::Context,
@@ -73,11 +73,7 @@ impl Args {
         if let Ok(state @ (TaskState::Paused | TaskState::Blocked)) = state {
             output::note(format!("Task {task} is {state}, so the message waits until it goes on."));
         }
-        if context.json {
-            output::json(&serde_json::json!({ "id": id, "task": task }))
-        } else {
-            output::line(&id)
-        }?;
+        if context.json { output::json(&Sent { id, task }) } else { output::line(&id) }?;
         Ok(Exit::Done)
     }
 }

@@ -192,10 +192,16 @@ impl RealHandler {
     }
 
     fn for_notifier(&self, state: &State, mut job: Job) -> Result<Job> {
-        guard_unconfined(&mut job, &state.settings, &self.store.env(&state.task.id)?);
+        let env = self.store.env(&state.task.id)?;
+        guard_unconfined(&mut job, &state.settings, &env);
+        // A mistake in the config file must not cost the notice. `serve` reports it.
+        let site = crate::Config::find_public_url(&env).ok().flatten();
+        let url = site.map(|site| format!("{site}/tasks/{}", state.task.id));
+        job.env.extend(url.clone().map(|url| (crate::variables::URL_VARIABLE.to_owned(), url)));
         // A missing working directory is one of the things to be told of.
         let workdir = if job.workdir.is_dir() { job.workdir } else { "/".into() };
-        let input = job.input.map(|report| crate::tasks::with_places(&report, &self.paths, &self.data_dir));
+        let input =
+            job.input.map(|report| crate::tasks::with_places(&report, &self.paths, &self.data_dir, url));
         Ok(Job { workdir, input, ..job })
     }
 

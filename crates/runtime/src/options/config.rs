@@ -20,8 +20,17 @@ use super::{
 
 const DEFAULT_MAX_RUNNING: u32 = 64;
 /// Beside those of [`Options`].
-const OWN_KEYS: &[&str] =
-    &["data_dir", "max_running", "prices", "limits", "agents", "mcp_servers", "fleet", "profiles"];
+const OWN_KEYS: &[&str] = &[
+    "data_dir",
+    "max_running",
+    "public_url",
+    "prices",
+    "limits",
+    "agents",
+    "mcp_servers",
+    "fleet",
+    "profiles",
+];
 
 /// What `basis-tasks/config.toml` in the user's config folder says. Without the file, nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +40,7 @@ pub struct Config {
     pub path: Option<PathBuf>,
     pub data_dir: Option<PathBuf>,
     pub max_running: Option<u32>,
+    public_url: Option<String>,
     /// For each task that is spawned.
     pub defaults: Options,
     /// By model name.
@@ -77,6 +87,17 @@ impl Config {
                 .and_then(at_least_one)
                 .map_err(|problem| BadSetting::new(NAME, problem)),
             None => Ok(Self::load(env)?.max_running.unwrap_or(DEFAULT_MAX_RUNNING)),
+        }
+    }
+
+    /// Where people reach the page of `serve`: the environment's URL or the config file's.
+    pub(crate) fn find_public_url(env: &Env) -> Result<Option<String>, BadSetting> {
+        const NAME: &str = "BASIS_TASKS_PUBLIC_URL";
+        match variable(env, NAME) {
+            Some(text) => {
+                site(&text.to_string_lossy()).map(Some).map_err(|problem| BadSetting::new(NAME, problem))
+            }
+            None => Ok(Self::load(env)?.public_url),
         }
     }
 
@@ -183,6 +204,7 @@ impl Config {
                 self.data_dir = Some(beside.join(expand_home(&PathBuf::from_json(json)?, env)));
             }
             "max_running" => self.max_running = Some(at_least_one(u32::from_json(json)?)?),
+            "public_url" => self.public_url = Some(site(&String::from_json(json)?)?),
             "fleet" => {
                 let table: BTreeMap<String, String> =
                     Deserialize::deserialize(json).map_err(|_| FLEET_FORM)?;
@@ -297,6 +319,17 @@ fn limits(json: &Json) -> Result<Limits, String> {
 
 fn tokens(json: &Json) -> Result<u64, String> {
     Some(u64::from_json(json)?).filter(|count| *count > 0).ok_or_else(|| "use 1 or more".into())
+}
+
+/// A URL's scheme and host. Anything more is refused, so that a pasted token cannot end up in a notification.
+fn site(text: &str) -> Result<String, String> {
+    let url = text.trim().trim_end_matches('/').to_ascii_lowercase();
+    let host = url.strip_prefix("https://").or_else(|| url.strip_prefix("http://"));
+    match host.is_some_and(|host| host.chars().all(|it| it.is_ascii_alphanumeric() || "-._:[]".contains(it)))
+    {
+        true => Ok(url),
+        false => Err("give a URL with no path and no token, such as https://tasks.example.com".to_owned()),
+    }
 }
 
 fn at_least_one(count: u32) -> Result<u32, String> {

@@ -157,6 +157,14 @@ impl Profile {
     }
 }
 
+impl Config {
+    /// The built-in one first.
+    pub(crate) fn profile_names(&self) -> Vec<&str> {
+        let others = self.profiles.keys().map(String::as_str).filter(|name| *name != NIGHT.0);
+        [NIGHT.0].into_iter().chain(others).collect()
+    }
+}
+
 /// The profiles that apply, lowest first.
 struct Layers<'a> {
     config: &'a Config,
@@ -177,8 +185,7 @@ impl Layers<'_> {
         if name == NIGHT.0 {
             self.profiles.push(Profile::night(self.env)?);
         } else if own.is_none() {
-            let others = self.config.profiles.keys().map(String::as_str).filter(|name| *name != NIGHT.0);
-            let known: Vec<_> = [NIGHT.0].into_iter().chain(others).collect();
+            let known = self.config.profile_names();
             let advice = format!("or add [profiles.NAME] to {}", self.config.file_name());
             return Err(BadSetting::new(
                 "--profile",

@@ -215,13 +215,14 @@ impl Places {
     }
 }
 
-/// The JSON of a [`Status`], from that of its report, as the task's own agent sees it.
-pub(crate) fn with_places(report: &str, paths: &Paths, data_dir: &Path) -> String {
+/// The JSON of a [`Status`], from that of its report, as the task's own agent sees it, with the `url` of its page.
+pub(crate) fn with_places(report: &str, paths: &Paths, data_dir: &Path, url: Option<String>) -> String {
     let places = Places::new(paths.clone(), Some(std::process::id()), presence(data_dir).pid(), true);
     let mut fields: serde_json::Map<_, _> = serde_json::from_str(report).unwrap_or_default();
     if let Ok(serde_json::Value::Object(more)) = serde_json::to_value(places) {
         fields.extend(more);
     }
+    fields.extend(url.map(|url| ("url".to_owned(), url.into())));
     format!("{}\n", serde_json::Value::Object(fields))
 }
 

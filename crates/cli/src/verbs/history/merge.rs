@@ -1,7 +1,9 @@
-use std::{cell::RefCell, path::PathBuf, sync::atomic::Ordering};
+use std::{path::PathBuf, sync::atomic::Ordering};
 
-use basis_tasks_runtime::{Error, MergeOptions, MergeProgress, Merged, TaskId};
-use serde::Serialize;
+use basis_tasks_runtime::{
+    MergeOptions, MergeProgress, Merged, TaskId,
+    cli::{self, MergeRow},
+};
 use signal_hook::{consts::SIGINT, flag};
 
 use super::diff::listing;
@@ -56,18 +58,6 @@ pub struct Args {
     branch: Option<String>,
 }
 
-/// What became of one task.
-#[derive(Serialize)]
-struct Row<'a> {
-    task: &'a TaskId,
-    /// `merged`, `would_merge`, `already_merged` or `left`.
-    result: &'static str,
-    reason: Option<String>,
-    hint: Option<&'a str>,
-    #[serde(flatten)]
-    merged: Option<&'a Merged>,
-}
-
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
         let named = context.find_all(&self.tasks)?;
@@ -80,12 +70,8 @@ impl Args {
             context.tasks.status(task).ok().and_then(|it| it.name.clone()).unwrap_or_else(|| task.to_string())
         };
         let is_one = self.tasks.len() == 1 && context.tasks.with_worktrees(&named[0])? == named;
-        let reached = RefCell::new(Vec::new());
-        let mut outcomes = context.tasks.merge_all(&named, &options, |task, progress| {
-            if matches!(progress, MergeProgress::Ended(_)) {
-                reached.borrow_mut().push(task.clone());
-            }
-            match progress {
+        let mut outcomes =
+            cli::merge_each(&context.tasks, &named, &options, |task, progress| match progress {
                 MergeProgress::Step(_) if context.json => {}
                 MergeProgress::Step(text) => {
                     output::note(format!("{}: {}", label(task), one_line(text, 200)))
@@ -98,23 +84,21 @@ impl Args {
                     output::labelled(Tone::Bad, "left:", format!("task {}: {error}", label(task)));
                 }
                 _ => {}
-            }
-        })?;
-        let tasks = reached.into_inner();
-        let exit = match outcomes.iter().all(Result::is_ok) {
+            })?;
+        let exit = match outcomes.iter().all(|(_, outcome)| outcome.is_ok()) {
             true => Exit::Done,
             false if options.stop.load(Ordering::Relaxed) => Exit::Interrupted,
             false => Exit::Refused,
         };
-        if is_one && let Some(Err(error)) = outcomes.pop_if(|outcome| outcome.is_err()) {
+        if is_one && let Some((_, Err(error))) = outcomes.pop_if(|(_, outcome)| outcome.is_err()) {
             return Ok(crate::exit::report(&error.into()).max(exit));
         }
         let rows: Vec<_> =
-            tasks.iter().zip(&outcomes).map(|(task, outcome)| self.row(task, outcome)).collect();
+            outcomes.iter().map(|(task, outcome)| MergeRow::new(task, outcome, self.dry_run)).collect();
         match &rows[..] {
             [row] if context.json && is_one => output::json(row)?,
             _ if context.json => output::json(&rows)?,
-            [Row { task, merged: Some(merged), .. }] if is_one => {
+            [MergeRow { task, merged: Some(merged), .. }] if is_one => {
                 if !merged.files.is_empty() {
                     output::line(listing(&merged.files))?;
                 }
@@ -138,17 +122,6 @@ impl Args {
         options
     }
 
-    fn row<'a>(&self, task: &'a TaskId, outcome: &'a Result<Merged, Error>) -> Row<'a> {
-        let result = match outcome {
-            Ok(merged) if merged.files.is_empty() => "already_merged",
-            Ok(_) if self.dry_run => "would_merge",
-            Ok(_) => "merged",
-            Err(_) => "left",
-        };
-        let (merged, error) = (outcome.as_ref().ok(), outcome.as_ref().err());
-        Row { task, result, reason: error.map(Error::to_string), hint: error.and_then(Error::hint), merged }
-    }
-
     fn sentence(&self, task: &str, Merged { branch, files, .. }: &Merged) -> String {
         let verb = if self.dry_run { "Would merge" } else { "Merged" };
         match files.len() {
@@ -159,7 +132,7 @@ impl Args {
 }
 
 /// The next steps come below it, since a terminal would cut them off in a column.
-fn table(context: &Context, rows: &[Row<'_>], label: impl Fn(&TaskId) -> String) -> String {
+fn table(context: &Context, rows: &[MergeRow<'_>], label: impl Fn(&TaskId) -> String) -> String {
     let mut table = Table::new(["TASK", "RESULT", "DETAIL"]);
     let mut steps = String::new();
     for row in rows {

@@ -1,21 +1,25 @@
 use std::{
     fs,
+    net::SocketAddr,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 use anyhow::Context as _;
 use basis_tasks_runtime::Timestamp;
+use basis_tasks_web::HostName;
 
 use crate::{
     context::Context,
     exit::{Exit, Refused},
     render::{now, output, shell_word},
+    verbs::serve,
 };
 
 const EXAMPLES: &str = "\
 Examples:
   basis-tasks service install
+  basis-tasks service install --serve
   basis-tasks service print --manager launchd
   basis-tasks service uninstall";
 
@@ -27,6 +31,43 @@ pub struct Args {
     /// Default: this system's own
     #[arg(long)]
     manager: Option<Manager>,
+    /// Act on a second service, which keeps `serve` running
+    #[arg(long)]
+    serve: bool,
+    /// As for `serve`
+    #[arg(long, value_name = "ADDRESS", requires = "serve", value_parser = serve::address)]
+    listen: Option<SocketAddr>,
+    /// As for `serve`
+    #[arg(long, value_name = "NAME", requires = "serve")]
+    allow_host: Vec<HostName>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Service {
+    Supervisor,
+    Server,
+}
+
+impl Service {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Supervisor => "supervisor",
+            Self::Server => "server",
+        }
+    }
+
+    /// For systemd.
+    fn unit(self) -> &'static str {
+        match self {
+            Self::Supervisor => "basis-tasks.service",
+            Self::Server => "basis-tasks-serve.service",
+        }
+    }
+
+    /// For launchd.
+    fn label(self) -> String {
+        format!("basis-tasks.{}", self.name())
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -43,20 +84,45 @@ impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
         let manager = self.manager.unwrap_or(Manager::NATIVE);
         let program = std::env::current_exe().context("cannot find this program's file")?;
-        let text = Unit::new(&program, context.tasks.data_dir())?.text(manager);
+        let service = if self.serve { Service::Server } else { Service::Supervisor };
+        let text = Unit::new(service, &program, self.arguments(), context.tasks.data_dir())?.text(manager);
         let result = match self.action {
             Action::Print if !context.json => return Ok(output::write(text).map(|_| Exit::Done)?),
             Action::Print => serde_json::json!({ "text": text }),
             Action::Install => {
-                let file = manager.file()?;
-                serde_json::json!({ "started": install(context, manager, &file, &text)?, "file": file.to_string_lossy() })
+                let file = manager.file(service)?;
+                let started = install(context, manager, service, &file, &text)?;
+                if self.serve {
+                    self.tell_of_page(context);
+                }
+                serde_json::json!({ "started": started, "file": file.to_string_lossy() })
             }
-            Action::Uninstall => serde_json::json!({ "removed": uninstall(manager, &manager.file()?)? }),
+            Action::Uninstall => serde_json::json!({ "removed": uninstall(manager, service)? }),
         };
         if context.json {
             output::json(&result)?;
         }
         Ok(Exit::Done)
+    }
+
+    fn arguments(&self) -> Vec<String> {
+        if !self.serve {
+            return vec!["supervise".to_owned(), "--replace".to_owned()];
+        }
+        let listen = self.listen.map(|address| format!("--listen={address}"));
+        let hosts = self.allow_host.iter().map(|name| format!("--allow-host={name}"));
+        // What a service prints goes to a log.
+        ["serve", "--hide-token"].map(str::to_owned).into_iter().chain(listen).chain(hosts).collect()
+    }
+
+    fn tell_of_page(&self, context: &Context) {
+        self.listen.inspect(|address| serve::warn_unless_loopback(*address));
+        let listen = self.listen.map(|it| format!(" --listen {}", shell_word(&it.to_string())));
+        output::note(format!(
+            "For the page's URL, run: {} serve --url{}",
+            context.program,
+            listen.unwrap_or_default()
+        ));
     }
 }
 
@@ -73,23 +139,29 @@ pub fn warn_if_no_service(context: &Context, time: Timestamp) {
 /// Whether the service is installed, and is for this data dir.
 fn has_service(data_dir: &Path) -> bool {
     let manager = Manager::NATIVE;
-    let installed = manager.file().ok().and_then(|file| fs::read_to_string(file).ok());
+    let installed = manager.file(Service::Supervisor).ok().and_then(|file| fs::read_to_string(file).ok());
     installed
         .zip(data_dir.to_str())
         .is_some_and(|(text, data_dir)| text.contains(&manager.argument(data_dir)))
 }
 
 /// False if the file is in place, but the manager could not be told.
-fn install(context: &Context, manager: Manager, file: &Path, text: &str) -> anyhow::Result<bool> {
+fn install(
+    context: &Context,
+    manager: Manager,
+    service: Service,
+    file: &Path,
+    text: &str,
+) -> anyhow::Result<bool> {
     let written = file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(file, text));
     written.with_context(|| format!("cannot write {}", file.display()))?;
     output::note(format!("Wrote {}.", file.display()));
     let path = file.to_string_lossy();
-    let (domain, service) = launchd_targets();
+    let (domain, target) = launchd_targets(service);
     let (probe, start) = match manager {
         Manager::Systemd => (
             vec!["systemctl", "--user", "daemon-reload"],
-            vec!["systemctl", "--user", "enable", "--now", UNIT_NAME],
+            vec!["systemctl", "--user", "enable", "--now", service.unit()],
         ),
         // Not `launchctl load`, which exits 0 when it fails.
         Manager::Launchd => {
@@ -100,10 +172,15 @@ fn install(context: &Context, manager: Manager, file: &Path, text: &str) -> anyh
     let outcome = run(&probe).and_then(|()| {
         if manager == Manager::Launchd {
             // `bootstrap` refuses a service that is loaded or disabled, so it reports it if these fail.
-            let _ = run(&["launchctl", "bootout", &service]);
-            let _ = run(&["launchctl", "enable", &service]);
+            let _ = run(&["launchctl", "bootout", &target]);
+            let _ = run(&["launchctl", "enable", &target]);
         }
-        context.tasks.shutdown()?;
+        match (service, manager) {
+            (Service::Supervisor, _) => _ = context.tasks.shutdown()?,
+            // One that runs would keep its old flags.
+            (Service::Server, Manager::Systemd) => run(&["systemctl", "--user", "stop", service.unit()])?,
+            (Service::Server, Manager::Launchd) => {}
+        }
         run(&start)
     });
     match &outcome {
@@ -123,17 +200,19 @@ fn install(context: &Context, manager: Manager, file: &Path, text: &str) -> anyh
 }
 
 /// False if there was no service.
-fn uninstall(manager: Manager, file: &Path) -> anyhow::Result<bool> {
+fn uninstall(manager: Manager, service: Service) -> anyhow::Result<bool> {
+    let file = &manager.file(service)?;
     if !file.exists() {
         output::note("No service is installed.");
         return Ok(false);
     }
     let stopped = match manager {
-        Manager::Systemd => run(&["systemctl", "--user", "disable", "--now", UNIT_NAME]),
-        Manager::Launchd => run(&["launchctl", "bootout", &launchd_targets().1]),
+        Manager::Systemd => run(&["systemctl", "--user", "disable", "--now", service.unit()]),
+        Manager::Launchd => run(&["launchctl", "bootout", &launchd_targets(service).1]),
     };
     if let Err(error) = stopped {
-        output::warning(format!("the service may still run: {error:#}. `basis-tasks shutdown` stops it."));
+        let advice = if service == Service::Supervisor { " `basis-tasks shutdown` stops it." } else { "" };
+        output::warning(format!("the service may still run: {error:#}.{advice}"));
     }
     fs::remove_file(file).with_context(|| format!("cannot remove {}", file.display()))?;
     output::note(format!("Removed {}.", file.display()));
@@ -141,15 +220,19 @@ fn uninstall(manager: Manager, file: &Path) -> anyhow::Result<bool> {
 }
 
 /// This user's login domain, and the service in it.
-fn launchd_targets() -> (String, String) {
+fn launchd_targets(service: Service) -> (String, String) {
     let domain = format!("gui/{}", rustix::process::getuid().as_raw());
-    let service = format!("{domain}/{LABEL}");
-    (domain, service)
+    let target = format!("{domain}/{}", service.label());
+    (domain, target)
 }
 
 /// Whether this user's service file names `data_dir`.
 pub fn is_installed_for(data_dir: &Path) -> bool {
-    let text = Manager::NATIVE.file().ok().and_then(|file| fs::read_to_string(file).ok()).unwrap_or_default();
+    let text = Manager::NATIVE
+        .file(Service::Supervisor)
+        .ok()
+        .and_then(|file| fs::read_to_string(file).ok())
+        .unwrap_or_default();
     ['"', '<'].iter().any(|end| text.contains(&format!("{}{end}", data_dir.display())))
 }
 
@@ -161,11 +244,11 @@ fn run(words: &[&str]) -> anyhow::Result<()> {
     Ok(())
 }
 
-const LABEL: &str = "basis-tasks.supervisor";
-pub const UNIT_NAME: &str = "basis-tasks.service";
 /// What the supervisor reads when it starts.
 const PASSED_ON: [&str; 4] =
     ["XDG_CONFIG_HOME", "BASIS_TASKS_MAX_RUNNING", "BASIS_TASKS_WATCH", "BASIS_TASKS_LOG"];
+/// Tasks that are started from the page get the server's environment. No key is written to a service file.
+const PASSED_TO_SERVER: [&str; 2] = ["PATH", "BASIS_TASKS_PUBLIC_URL"];
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Manager {
@@ -173,8 +256,11 @@ pub enum Manager {
     Launchd,
 }
 
-pub struct Unit {
+struct Unit {
+    service: Service,
     program: String,
+    /// Those before `--data-dir`.
+    arguments: Vec<String>,
     data_dir: String,
     variables: Vec<(&'static str, String)>,
 }
@@ -190,7 +276,7 @@ impl Manager {
         }
     }
 
-    pub fn file(self) -> Result<PathBuf, Refused> {
+    fn file(self, service: Service) -> Result<PathBuf, Refused> {
         let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = || {
             folder("HOME").ok_or_else(|| {
@@ -198,9 +284,9 @@ impl Manager {
             })
         };
         Ok(match (self, folder("XDG_CONFIG_HOME")) {
-            (Self::Systemd, Some(config)) => config.join("systemd/user").join(UNIT_NAME),
-            (Self::Systemd, None) => home()?.join(".config/systemd/user").join(UNIT_NAME),
-            (Self::Launchd, _) => home()?.join(format!("Library/LaunchAgents/{LABEL}.plist")),
+            (Self::Systemd, Some(config)) => config.join("systemd/user").join(service.unit()),
+            (Self::Systemd, None) => home()?.join(".config/systemd/user").join(service.unit()),
+            (Self::Launchd, _) => home()?.join(format!("Library/LaunchAgents/{}.plist", service.label())),
         })
     }
 }
@@ -214,20 +300,26 @@ fn string(text: &str) -> String {
 }
 
 impl Unit {
-    pub fn new(program: &Path, data_dir: &Path) -> Result<Self, Refused> {
+    fn new(
+        service: Service,
+        program: &Path,
+        arguments: Vec<String>,
+        data_dir: &Path,
+    ) -> Result<Self, Refused> {
         let plain = |path: &Path| {
             let text = path.to_str().filter(|text| !text.chars().any(char::is_control)).map(str::to_owned);
             text.ok_or_else(|| {
                 Refused(format!("a service file cannot name {path:?}; move it to a plainer path"))
             })
         };
-        let set = PASSED_ON.iter().filter_map(|name| Some((*name, std::env::var_os(name)?)));
+        let names = PASSED_ON.iter().chain(PASSED_TO_SERVER.iter().filter(|_| service == Service::Server));
+        let set = names.filter_map(|name| Some((*name, std::env::var_os(name)?)));
         let variables =
             set.map(|(name, value)| Ok((name, plain(value.as_ref())?))).collect::<Result<_, _>>()?;
-        Ok(Self { program: plain(program)?, data_dir: plain(data_dir)?, variables })
+        Ok(Self { service, program: plain(program)?, arguments, data_dir: plain(data_dir)?, variables })
     }
 
-    pub fn text(&self, manager: Manager) -> String {
+    fn text(&self, manager: Manager) -> String {
         match manager {
             Manager::Systemd => self.for_systemd(),
             Manager::Launchd => self.for_launchd(),
@@ -241,18 +333,24 @@ impl Unit {
             .iter()
             .map(|(name, value)| format!("Environment={}\n", quoted(&format!("{name}={value}"))));
         let variables: String = variables.collect();
+        let word = |text: &String| match text.chars().all(|it| it.is_ascii_lowercase() || it == '-') {
+            true => text.clone(),
+            false => Manager::Systemd.argument(text),
+        };
+        let (name, arguments) =
+            (self.service.name(), self.arguments.iter().map(word).collect::<Vec<_>>().join(" "));
         format!(
             "# To go on after a reboot with nobody logged in: loginctl enable-linger
 [Unit]
-Description=basis-tasks supervisor
+Description=basis-tasks {name}
 StartLimitIntervalSec=0
 
 [Service]
 Type=exec
-ExecStart={program} supervise --replace --data-dir {data_dir}
-{variables}# Commands go on under their keepers when the supervisor stops.
+ExecStart={program} {arguments} --data-dir {data_dir}
+{variables}# Commands go on under their keepers when the {name} stops.
 KillMode=process
-# A command that runs out of memory must not stop the supervisor.
+# A command that runs out of memory must not stop the {name}.
 OOMPolicy=continue
 # Also after a clean exit, which is how `shutdown` and an upgrade end it.
 Restart=always
@@ -265,9 +363,9 @@ WantedBy=default.target
     }
 
     fn for_launchd(&self) -> String {
-        let arguments = [self.program.as_str(), "supervise", "--replace", "--data-dir", &self.data_dir]
-            .map(string)
-            .concat();
+        let words = [&self.program].into_iter().chain(&self.arguments).map(String::as_str);
+        let arguments: String = words.chain(["--data-dir", &self.data_dir]).map(string).collect();
+        let label = self.service.label();
         let variables: String = self
             .variables
             .iter()
@@ -277,7 +375,7 @@ WantedBy=default.target
             r#"<?xml version="1.0" encoding="UTF-8"?>
 <plist version="1.0">
 <dict>
-  <key>Label</key><string>{LABEL}</string>
+  <key>Label</key><string>{label}</string>
   <key>ProgramArguments</key><array>{arguments}</array>
   <key>EnvironmentVariables</key><dict>{variables}</dict>
   <key>RunAtLoad</key><true/>

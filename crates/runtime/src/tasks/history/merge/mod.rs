@@ -111,6 +111,15 @@ impl Tasks {
         options: &MergeOptions,
         progress: impl Fn(&TaskId, MergeProgress<'_>),
     ) -> Result<Vec<Result<Merged>>> {
+        Ok(self.merge_named(tasks, options, progress)?.into_iter().map(|(_, outcome)| outcome).collect())
+    }
+
+    pub(crate) fn merge_named(
+        &self,
+        tasks: &[TaskId],
+        options: &MergeOptions,
+        progress: impl Fn(&TaskId, MergeProgress<'_>),
+    ) -> Result<Vec<(TaskId, Result<Merged>)>> {
         let mut reached = Vec::new();
         for task in tasks {
             // What keeps a task from being read is its outcome, below.
@@ -129,7 +138,7 @@ impl Tasks {
             let outcome = is_wanted.and_then(|()| queue.land(task));
             queue.left.extend(outcome.is_err().then(|| task.clone()));
             progress(task, MergeProgress::Ended(&outcome));
-            outcomes.insert(at, outcome);
+            outcomes.insert(at, (task.clone(), outcome));
         }
         Ok(outcomes.into_values().collect())
     }

@@ -1,0 +1,30 @@
+// @ts-check
+// Sends the form for a new task to the API.
+
+import { element, post } from "./app.js";
+
+const form = /** @type {HTMLFormElement} */ (element("#new-task"));
+const button = /** @type {HTMLButtonElement} */ (element("#new-task button"));
+
+// `randomUUID` is missing on plain HTTP, as over a private network.
+const newKey = () => `web-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+
+// Sending the same form again, after an answer was lost, finds the task that it made.
+let key = newKey();
+form.addEventListener("input", () => {
+  key = newKey();
+});
+
+form.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  if (button.disabled) return;
+  const filled = [...new FormData(form)].filter(([, value]) => value !== "");
+  button.disabled = true;
+  const task = await post("/tasks", { ...Object.fromEntries(filled), key });
+  button.disabled = false;
+  if (task) location.assign(`/tasks/${encodeURIComponent(task.id)}`);
+});
+
+form.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+});
