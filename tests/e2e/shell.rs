@@ -80,3 +80,13 @@ fn a_check_whose_program_is_missing_blocks_before_any_retry() {
     task.verb("resume").args(&["--check", "true"]).ok();
     assert_eq!((task.wait(), machine.model.request_count()), ("echo: Work".into(), 1));
 }
+
+#[test]
+fn a_command_that_prints_for_ever_is_ended_and_fails_its_turn() {
+    let machine = Machine::new();
+    let task = machine.spawn_with("echo $$ > pid; exec yes", &["--agent", "shell"]);
+
+    task.until_state("failed");
+    task.reason().assert_has("more than 16 MiB");
+    process::until_gone(machine.read("pid").trim().parse().unwrap());
+}

@@ -66,6 +66,8 @@ pub enum Exit {
     Code(i32),
     Signal(i32),
     TimedOut,
+    /// Ended because the standard output that was wanted of it passed [`MAX_KEPT_BYTES`].
+    TooMuchOutput,
     /// Ended on request: a pause, a cancel or a budget.
     Stopped,
     /// Provably never began, for a cause outside the command, such as a limit on processes.

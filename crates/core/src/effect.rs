@@ -209,6 +209,7 @@ impl Finished {
             Exit::Code(code) => format!("exit status {code}"),
             Exit::Signal(signal) => format!("killed by signal {signal}"),
             Exit::TimedOut => format!("timed out after {} and was ended", self.duration_ms),
+            Exit::TooMuchOutput => "wrote more than 16 MiB to standard output and was ended".to_owned(),
             Exit::Stopped => {
                 "stopped on request before it finished; it may have done part of its work".to_owned()
             }

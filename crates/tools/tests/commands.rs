@@ -72,12 +72,12 @@ async fn what_cannot_start_says_why_and_a_long_command_can() {
 async fn a_flood_is_capped_and_its_folder_kept() {
     let fixture = Fixture::new();
     let mut agent = fixture.agent();
-    let job = Job { wants_stdout: true, ..fixture.job("echo HEAD; head -c 17000000 /dev/zero; echo TAIL") };
+    let job = fixture.job("echo HEAD; head -c 17000000 /dev/zero; echo TAIL");
     let finished = agent.run(1, &job, None).await.unwrap();
     let (text, file) = (&finished.output, live_output(&fixture.calls, 1));
     assert!(text.starts_with("HEAD") && text.ends_with("TAIL\n") && text.contains(file.to_str().unwrap()));
     assert!(text.len() <= MAX_RESULT_BYTES && finished.stdout.is_none());
-    assert!(fixture.agent().wait(1, true).await.unwrap() == finished);
+    assert!(fixture.agent().wait(1, false).await.unwrap() == finished);
 
     let binary = agent.run(2, &fixture.job(r"printf '\377%.0s' $(seq 20000)"), None).await.unwrap();
     assert!(binary.output.len() <= MAX_RESULT_BYTES);
@@ -85,6 +85,21 @@ async fn a_flood_is_capped_and_its_folder_kept() {
     assert_eq!(fixture.folders(), ["1", "2"]);
     let kept = fs::read(file).unwrap();
     assert!(kept.len() <= MAX_KEPT_BYTES && kept.ends_with(b"TAIL\n"));
+}
+
+#[tokio::test]
+async fn a_command_is_ended_once_its_answer_is_too_long() {
+    let fixture = Fixture::new();
+    let mut agent = fixture.agent();
+    let job = |command| Job { wants_stdout: true, timeout: None, ..fixture.job(command) };
+
+    let endless = agent.run(1, &job("yes"), None).await.unwrap();
+    assert_eq!((&endless.exit, &endless.stdout), (&Exit::TooMuchOutput, &None));
+    assert!(fixture.agent().wait(1, true).await.unwrap() == endless);
+
+    let longest = job("head -c 17000000 /dev/zero >&2; head -c 16777216 /dev/zero");
+    let longest = agent.run(2, &longest, None).await.unwrap();
+    assert_eq!((longest.exit, longest.stdout.map(|it| it.len())), (Exit::Code(0), Some(MAX_KEPT_BYTES)));
 }
 
 #[tokio::test]

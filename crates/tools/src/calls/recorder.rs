@@ -23,6 +23,8 @@ pub struct Recorder<D: CallDisk> {
     excerpt: Excerpt,
     /// `None` if it is not wanted, or has grown past the cap.
     stdout: Option<Vec<u8>>,
+    /// Standard output is wanted, and has grown past the cap.
+    pub(crate) has_overflowed: bool,
 }
 
 /// Standard output that did not fit on the disk. Its file stays locked while the keeper tries again.
@@ -53,6 +55,7 @@ impl<D: CallDisk> Recorder<D> {
             write_error: None,
             excerpt: Excerpt::default(),
             stdout: start.job.wants_stdout.then(Vec::new),
+            has_overflowed: false,
         })
     }
 
@@ -73,7 +76,8 @@ impl<D: CallDisk> Recorder<D> {
         let room = MAX_HEAD_BYTES.saturating_sub(self.stored) as usize;
         self.store(&bytes[..room.min(bytes.len())]);
         if is_stdout {
-            self.stdout.take_if(|stdout| stdout.len() + bytes.len() > MAX_KEPT_BYTES);
+            self.has_overflowed |=
+                self.stdout.take_if(|stdout| stdout.len() + bytes.len() > MAX_KEPT_BYTES).is_some();
             self.stdout.iter_mut().for_each(|stdout| stdout.extend(bytes));
         }
     }

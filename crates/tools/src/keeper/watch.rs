@@ -66,6 +66,10 @@ impl<'a> Watch<'a> {
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 self.end(Exit::TimedOut);
             }
+            // It has failed whatever it does next, and may have no timeout.
+            if self.recorder.has_overflowed && self.exit.is_none() {
+                self.end(Exit::TooMuchOutput);
+            }
             let is_over = if self.termination.is_some() { self.escalate() } else { self.exit.is_some() };
             if is_over {
                 break;
