@@ -37,8 +37,9 @@ use crate::{
 
 /// How often it reads the wall clock, checks that the data dir is still there, and scans some inboxes.
 const TICK: Duration = Duration::from_secs(1);
-/// The ticks in which it scans every inbox, in case a file system event was lost.
-const TICKS_PER_SCAN: usize = 60;
+/// The inboxes that it looks at in a tick, in case an event was lost or a sender was killed before its wake.
+/// The number is fixed, so that an idle supervisor costs the same among any number of tasks.
+const SCANNED_PER_TICK: usize = 16;
 /// The tasks that it reads at its start before it turns to fresh wakes again.
 const STARTUP_BATCH: usize = 64;
 /// When to look again at an inbox with a file that is still being written.
@@ -88,8 +89,8 @@ struct Supervisor {
     agents: BTreeMap<TaskId, Child>,
     /// Tasks that have not been looked at since the start.
     unread: Vec<TaskId>,
-    /// The rest of the slow scan of all inboxes, and how many of them a tick takes.
-    scan: (Vec<TaskId>, usize),
+    /// The rest of the slow scan of all inboxes.
+    scan: Vec<TaskId>,
     /// Inboxes to look at again, and when.
     postponed: BTreeMap<TaskId, Instant>,
     next_tick: Instant,
@@ -111,7 +112,7 @@ impl Supervisor {
             scheduler: Scheduler::new(max_running),
             agents: BTreeMap::new(),
             unread: Vec::new(),
-            scan: (Vec::new(), 0),
+            scan: Vec::new(),
             postponed: BTreeMap::new(),
             next_tick: Instant::now() + TICK,
         }))
@@ -254,12 +255,11 @@ impl Supervisor {
         }
         self.next_tick = Instant::now() + TICK;
         let has_fifo = self.lock.has_fifo();
-        let (left, share) = &mut self.scan;
-        if left.is_empty() {
-            *left = self.store.ids().unwrap_or_default();
-            *share = if has_fifo { left.len().div_ceil(TICKS_PER_SCAN).max(16) } else { left.len() };
+        if self.scan.is_empty() {
+            self.scan = self.store.ids().unwrap_or_default();
         }
-        for id in left.split_off(left.len().saturating_sub(*share)) {
+        let share = if has_fifo { SCANNED_PER_TICK } else { self.scan.len() };
+        for id in self.scan.split_off(self.scan.len().saturating_sub(share)) {
             if !has_fifo || !self.inboxes.knows(&id) || self.store.has_mail(&id).unwrap_or(false) {
                 self.look_at(&id);
             }
