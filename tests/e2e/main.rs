@@ -15,6 +15,7 @@ mod history;
 mod host;
 mod housekeeping;
 mod inbox;
+mod index;
 mod later;
 mod library;
 mod listeners;

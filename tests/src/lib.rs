@@ -20,6 +20,7 @@
 
 mod binary;
 mod command;
+mod copies;
 mod held;
 mod http;
 mod machine;
@@ -37,6 +38,7 @@ mod wait;
 
 pub use binary::{binary, cargo, example};
 pub use command::{Invocation, Output, Running};
+pub use copies::Age;
 pub use held::HeldCommand;
 pub use http::ClosedPort;
 pub use machine::{API_KEY, Machine};

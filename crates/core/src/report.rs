@@ -208,7 +208,7 @@ impl State {
 }
 
 /// All of a task's status that its log alone gives.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TaskReport {
     pub id: TaskId,
@@ -293,7 +293,7 @@ pub struct Pending {
 }
 
 /// How far a task is through its plan.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Progress {
     pub done_steps: usize,
@@ -303,7 +303,7 @@ pub struct Progress {
 }
 
 /// One agent's stretch of work on a task.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RunReport {
     pub id: Seq,

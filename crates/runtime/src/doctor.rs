@@ -115,8 +115,9 @@ impl Tasks {
     }
 
     fn check_tasks(&self) -> Checked {
-        let tasks =
-            self.list(&Filter::default()).map_err(|error| failure(error, "fix the data dir first"))?;
+        let tasks = self
+            .list(&Filter { short_answers: true, ..Filter::default() })
+            .map_err(|error| failure(error, "fix the data dir first"))?;
         if let Some(task) = tasks.iter().find(|task| task.state == TaskState::Damaged) {
             return Err(failure(
                 format!("the log of task {} cannot be read", task.id),

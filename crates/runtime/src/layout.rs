@@ -25,6 +25,10 @@ pub(crate) fn trace_file(task: &Paths) -> PathBuf {
     task.folder.join("trace.txt")
 }
 
+pub(crate) fn summary_file(task: &Paths) -> PathBuf {
+    task.folder.join("summary")
+}
+
 /// The `TMPDIR` of sandboxed tools.
 pub(crate) fn private_tmp(task: &Paths) -> PathBuf {
     task.folder.join("tmp")

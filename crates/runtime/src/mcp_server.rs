@@ -221,6 +221,7 @@ impl Service {
         let found = self.tasks.list(&Filter {
             search,
             limit: limit.or(Some(DEFAULT_LISTED)),
+            short_answers: true,
             ..Filter::default()
         })?;
         let brief = found.iter().map(|task| {

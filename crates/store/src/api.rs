@@ -10,7 +10,7 @@ use std::{
 use basis_tasks_core::{Digest, Mail, MessageId, PendingReply, Receipt, Record, Seq, State, TaskId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Subscription};
+use crate::{Error, FileStore, Result, Subscription};
 
 /// The most receipts that [`Journal::staged`] gives at once.
 pub const MAX_BATCH: usize = 256;
@@ -109,6 +109,12 @@ pub trait Store: Send + Sync {
     #[deprecated = "use `notify`"]
     fn ring(&self, id: &TaskId, audience: Audience) {
         self.notify(id, audience);
+    }
+
+    /// This store, if it is the one in this machine's files. Only that one has an index of its tasks.
+    #[doc(hidden)]
+    fn files(&self) -> Option<&FileStore> {
+        None
     }
 
     /// What stands in for the supervisor, if several machines share this store.
@@ -252,6 +258,12 @@ impl Paths {
             calls: folder.join("calls"),
             live: folder.join("live"),
         }
+    }
+
+    /// Where a [`FileStore`] keeps the mail that waits for the log.
+    #[doc(hidden)]
+    pub fn staging(&self) -> PathBuf {
+        self.folder.join("staging")
     }
 }
 

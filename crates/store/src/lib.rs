@@ -32,10 +32,11 @@ pub type Bell = Subscription;
 #[deprecated = "use `Notifier`"]
 pub type Rope = Notifier;
 
-/// What a store in another crate shares with those here.
+/// What other crates share with the stores here.
 #[doc(hidden)]
 pub mod parts {
     pub use crate::{
+        files::ChangedTasks,
         log::{decode, encode, verify},
         lookup::by_prefix,
         replay::replay,

@@ -56,6 +56,10 @@ pub fn harmless(text: &str) -> Cow<'_, str> {
 
 /// The start of `text` on one line of at most `columns`, with `…` where it was cut.
 pub fn one_line(text: &str, columns: usize) -> String {
+    // Most cells of a long table are such words.
+    if text.len() <= columns && text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return text.to_owned();
+    }
     // Bounds the work for a huge text, with room for marks that take no column.
     let start = &text[..text.floor_char_boundary(columns.saturating_mul(16).saturating_add(256))];
     let line = exactly(&start.split_whitespace().collect::<Vec<_>>().join(" ")).into_owned();

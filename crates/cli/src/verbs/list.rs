@@ -41,7 +41,7 @@ impl Args {
             self.search.is_some() || !self.state.is_empty() || self.limit.is_some() || self.since.is_some();
         let mut filter = Filter::default();
         (filter.search, filter.states, filter.limit) = (self.search, self.state, self.limit);
-        filter.since = self.since;
+        (filter.since, filter.short_answers) = (self.since, !context.json);
         let tasks = context.tasks.list(&filter)?;
         match &tasks[..] {
             _ if context.json => output::json(&tasks)?,

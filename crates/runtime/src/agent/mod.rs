@@ -26,6 +26,7 @@ use crate::{
     host::SystemHost,
     launch,
     supervisor::{self, IfAbsent},
+    tasks::save_summary_if_large,
 };
 
 /// How often an agent checks that its task still exists. Its open log would take records for ever.
@@ -86,7 +87,12 @@ async fn work(
         biased;
         () = removal => Ending::Shutdown,
         finish = async { engine::run(&mut *journal, &mut extended, &host, Some(loaded?)).await } => {
-            finish.map_or_else(Ending::StoreFailed, |finish| finish.ending)
+            finish.map_or_else(Ending::StoreFailed, |finish| {
+                if matches!(finish.ending, Ending::AtRest | Ending::Waiting) {
+                    save_summary_if_large(&*store, &finish.state);
+                }
+                finish.ending
+            })
         }
     };
     handler.close().await;

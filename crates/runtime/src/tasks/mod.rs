@@ -9,10 +9,12 @@ mod feed;
 pub(crate) mod history;
 mod housekeeping;
 mod inbox;
+mod index;
 mod report;
 mod spawn;
 mod status;
 mod step_names;
+mod summary;
 mod wait;
 
 use std::{
@@ -36,6 +38,7 @@ pub use spawn::{Spawn, Spawned};
 pub(crate) use spawn::{check_name, unique_seed};
 pub(crate) use status::with_places;
 pub use status::{Filter, Places, Status};
+pub(crate) use summary::save_summary_if_large;
 pub(crate) use wait::{POLL_INTERVAL, ReplyWait, TaskWait, Wait};
 pub use wait::{Replied, Waited};
 

@@ -2,15 +2,20 @@
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
-use basis_tasks_core::{Agent, Span, Spent, State, TaskId, TaskReport, TaskState, Timestamp};
+use basis_tasks_core::{Span, Spent, TaskId, TaskReport, TaskState, Timestamp};
 use serde::Serialize;
 
-use super::{Advice, Tasks, shell_word, status::start_of_last};
-use crate::{ErrorKind, FileChange, Result, supervisor::presence};
+use super::{
+    Advice, Tasks,
+    index::Index,
+    shell_word,
+    status::start_of_last,
+    summary::{Details, Reading, Summary},
+};
+use crate::{FileChange, Result, supervisor::presence};
 
 const DEFAULT_PERIOD: Span = Span::from_secs(24 * 3600);
 const SUMMARY_LINES: usize = 5;
-const SUMMARY_BYTES: usize = 1000;
 
 /// Which tasks to report on. One that needs a person, or still works, is reported however old it is.
 #[derive(Clone, Debug)]
@@ -107,28 +112,17 @@ pub struct ReportTotals {
     pub crashes_survived: usize,
 }
 
-/// What a report needs of one log.
+/// What a report needs of one task.
 struct Found {
     task: TaskReport,
-    /// Without what a fork's origin spent.
-    own: Spent,
-    is_unmetered: bool,
-    /// As each child last told it, which is all that is left of one that has been removed.
-    children: Vec<(TaskId, Spent)>,
+    details: Details,
 }
 
-impl Found {
-    fn new(mut task: TaskReport, state: Option<&State>) -> Self {
+impl From<Summary> for Found {
+    fn from(Summary { status, details, .. }: Summary) -> Self {
+        let mut task = status.report;
         task.answer = task.answer.as_deref().map(first_lines);
-        let is_unmetered = state.is_some_and(|state| matches!(state.settings.agent, Agent::Outside(_)));
-        let Some(lifecycle) = state.map(|state| &state.lifecycle) else {
-            return Self { task, own: Spent::default(), is_unmetered, children: Vec::new() };
-        };
-        let mut own = lifecycle.spent.beyond(lifecycle.inherited_spent);
-        // A model that is free has a known cost.
-        own.cost = own.cost.or(lifecycle.spent.cost.map(|_| 0.0));
-        let children = lifecycle.children.by_id.iter().map(|(id, child)| (id.clone(), child.spent)).collect();
-        Self { task, own, is_unmetered, children }
+        Self { task, details }
     }
 }
 
@@ -141,14 +135,14 @@ impl Tasks {
 
         let mut totals = ReportTotals::default();
         let mut tasks = Vec::new();
-        for (id, Found { task, is_unmetered, .. }) in &found {
+        for (id, Found { task, details }) in &found {
             let parent = task.parent.as_ref().and_then(|parent| found.get(parent)).map(|it| &it.task);
             let is_childs_block = task.blocked_by.as_ref().is_some_and(|child| found.contains_key(child));
             let entry = self.entry(task, parent, is_childs_block, spending[id], &query.program);
             if parent.is_none() {
                 totals.spent = totals.spent + entry.total;
             }
-            totals.unmetered_tasks += usize::from(*is_unmetered);
+            totals.unmetered_tasks += usize::from(details.is_unmetered);
             totals.asks_expired += entry.asks_expired;
             totals.crashes_survived += entry.crashes_survived;
             tasks.push(entry);
@@ -178,19 +172,20 @@ impl Tasks {
         named: &[TaskId],
         since: Option<Timestamp>,
     ) -> Result<(BTreeMap<TaskId, Found>, BTreeMap<TaskId, Spent>)> {
-        let mut to_read = if named.is_empty() { self.store.ids()? } else { named.to_vec() };
+        let is_recent = |updated| since.is_none_or(|since| updated >= since);
+        let mut read = if named.is_empty() { self.read_current(is_recent)? } else { BTreeMap::new() };
+        let mut to_read: Vec<_> = named.iter().chain(read.keys()).cloned().collect();
         // For each task that exists, its parent.
         let mut seen = BTreeMap::new();
         let mut found = BTreeMap::new();
         while let Some(id) = to_read.pop() {
             let Entry::Vacant(unseen) = seen.entry(id.clone()) else { continue };
-            let Some(it) = self.read_for_report(&id) else { continue };
+            let Some(it) = read.remove(&id).or_else(|| self.read_for_report(&id)) else { continue };
             unseen.insert(it.task.parent.clone());
-            if !named.is_empty() {
-                to_read.extend(it.task.children.iter().cloned());
-            }
-            let is_recent = since.is_none_or(|since| it.task.updated >= since);
-            if is_recent || !it.task.state.is_finished() || named.contains(&id) {
+            to_read.extend(
+                it.task.children.iter().chain(it.task.parent.as_ref().filter(|_| named.is_empty())).cloned(),
+            );
+            if is_recent(it.task.updated) || !it.task.state.is_finished() || named.contains(&id) {
                 found.insert(id, it);
             }
         }
@@ -210,8 +205,8 @@ impl Tasks {
         for (id, it) in &found {
             // A damaged child no longer tells who its parent is, or what it spent.
             let is_gone = |child: &TaskId| seen.get(child).is_none_or(Option::is_none);
-            let gone = it.children.iter().filter(|(child, _)| is_gone(child));
-            let own = gone.fold(it.own, |sum, (_, spent)| sum + *spent);
+            let gone = it.details.children.iter().filter(|(child, _)| is_gone(child));
+            let own = gone.fold(it.details.own_spent, |sum, (_, spent)| sum + *spent);
             for member in ancestors(id) {
                 let total = spending.entry(member.clone()).or_default();
                 *total = *total + own;
@@ -220,13 +215,21 @@ impl Tasks {
         Ok((found, spending))
     }
 
+    /// All tasks but those that the index shows to have finished before the period.
+    fn read_current(&self, is_recent: impl Fn(Timestamp) -> bool) -> Result<BTreeMap<TaskId, Found>> {
+        let mut index = Index::open(self, Reading::default())?;
+        index.check();
+        let read = (0..index.rows.len()).filter_map(|at| {
+            let row = &index.rows[at];
+            let summary = (row.finished().is_none() || is_recent(row.updated)).then(|| index.read(at))??;
+            Some((summary.status.id.clone(), summary.into()))
+        });
+        Ok(read.collect())
+    }
+
     /// `None` if the task has been removed.
     fn read_for_report(&self, id: &TaskId) -> Option<Found> {
-        match self.look(id, None) {
-            Ok((status, state)) => Some(Found::new(status.report, Some(&state))),
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            Err(error) => Some(Found::new(self.damaged(id.clone(), &error, None).report, None)),
-        }
+        self.summary(id, Reading::default(), None).map(Found::from)
     }
 
     fn entry(
@@ -299,9 +302,8 @@ fn folds(child: &TaskReport, section: ReportSection, parent: &TaskReport) -> boo
 
 /// A Markdown heading, such as `## Summary`, says nothing by itself.
 fn first_lines(answer: &str) -> String {
-    let start = &answer[..answer.floor_char_boundary(SUMMARY_BYTES)];
     let is_heading = |line: &&str| line.starts_with('#') && line.trim_start_matches('#').starts_with(' ');
-    let lines = start.lines().filter(|line| !line.trim().is_empty());
+    let lines = answer.lines().filter(|line| !line.trim().is_empty());
     let headings = lines.clone().take_while(is_heading).count().min(lines.clone().count().saturating_sub(1));
     lines.skip(headings).take(SUMMARY_LINES).collect::<Vec<_>>().join("\n")
 }

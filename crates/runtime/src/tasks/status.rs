@@ -1,4 +1,4 @@
-//! Looking at tasks. Nothing here writes or starts anything.
+//! Looking at tasks. Nothing here starts anything, or writes more than a cache.
 
 use std::{
     cmp::Reverse,
@@ -14,9 +14,14 @@ use basis_tasks_store::Paths;
 use basis_tasks_tools::{BackgroundProcess, background_processes};
 use serde::Serialize;
 
-use super::{Tasks, step_names};
+use super::{
+    Tasks,
+    index::{Index, Row},
+    step_names,
+    summary::Reading,
+};
 use crate::{
-    Error, ErrorKind, Result,
+    Error, Result,
     engine::{Clock, SystemClock},
     layout, process,
     supervisor::presence,
@@ -72,6 +77,8 @@ pub struct Filter {
     /// Only tasks that something has happened to within this long.
     pub since: Option<Span>,
     pub limit: Option<usize>,
+    /// Cut each answer to its first 1,000 bytes, which spares reading a long one.
+    pub short_answers: bool,
 }
 
 impl Tasks {
@@ -84,31 +91,57 @@ impl Tasks {
     /// Newest first. A task that cannot be read is listed as damaged.
     pub fn list(&self, filter: &Filter) -> Result<Vec<Status>> {
         let supervisor_pid = presence(&self.data_dir).pid();
+        let reading = Reading { supervisor_pid, whole_answers: !filter.short_answers, ..Reading::default() };
         let search = filter.search.as_deref().map(str::to_lowercase);
+        let (since, limit) = (filter.since.map(start_of_last), filter.limit.unwrap_or(usize::MAX));
+        let passes = |state, updated| {
+            (filter.states.is_empty() || filter.states.contains(&state))
+                && since.is_none_or(|since| updated >= since)
+        };
+        let may_pass =
+            |row: &Row| row.involves_others || row.finished().is_none_or(|it| passes(it, row.updated));
+
+        let mut index = Index::open(self, reading)?;
+        if since.is_some() || !filter.states.is_empty() {
+            index.check();
+        }
         let (mut found, mut numbered) = (Vec::new(), BTreeSet::new());
-        let since = filter.since.map(start_of_last);
-        for id in self.store.ids()? {
-            let (status, state) = match self.look(&id, supervisor_pid) {
-                Ok((status, state)) => (status, Some(state)),
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                Err(error) => (self.damaged(id, &error, supervisor_pid), None),
-            };
+        for at in 0..index.rows.len() {
+            if index.is_in_use && found.len() >= limit {
+                break;
+            }
+            let Some(summary) = may_pass(&index.rows[at]).then(|| index.read(at)).flatten() else { continue };
+            let (status, copy_of) = (summary.status, summary.details.copy_of);
             numbered.extend(step_names::plain_name(&status));
-            if (filter.states.is_empty() || filter.states.contains(&status.state))
-                && since.is_none_or(|since| status.updated >= since)
+            if passes(status.state, status.updated)
                 && filter
                     .folder
                     .as_deref()
-                    .is_none_or(|folder| state.as_ref().is_some_and(|it| belongs_to(it, folder)))
-                && search.as_deref().is_none_or(|text| mentions(&status, state.as_ref(), text))
+                    .is_none_or(|folder| is_among(folder, copy_of.iter().chain([&status.workdir])))
+                && search.as_deref().is_none_or(|text| self.mentions(&status, text))
             {
                 found.push(status);
             }
         }
         found.iter_mut().for_each(|status| step_names::number_if_among(status, &numbered));
         found.sort_by_key(|status| Reverse(status.created));
-        found.truncate(filter.limit.unwrap_or(usize::MAX));
+        found.truncate(limit);
         Ok(found)
+    }
+
+    /// `text` is in lower case.
+    fn mentions(&self, status: &Status, text: &str) -> bool {
+        let has_text = |part: &str| part.to_lowercase().contains(text);
+        let in_log = |(State { conversation, lifecycle, .. }, _)| {
+            let said = conversation.entries.iter().filter_map(|entry| match &**entry {
+                Entry::User(text) => Some(text.as_str()),
+                _ => None,
+            });
+            let queued = lifecycle.queue.iter().map(|message| &*message.text);
+            said.chain(queued).chain(conversation.answer.as_deref()).any(has_text)
+        };
+        [status.id.as_str(), &status.title].into_iter().chain(status.name.as_deref()).any(has_text)
+            || self.store.load(&status.id).is_ok_and(in_log)
     }
 
     /// What an agent would do if it took the task up now.
@@ -183,25 +216,38 @@ impl Tasks {
             (report.state, report.blocked_on) = (TaskState::Blocked, Some(BlockKind::Storage));
             report.reason = Some(format!("the log cannot be written: {cause}"));
         }
-        let is_traced = report.blocked_on == Some(BlockKind::Error);
-        Ok(Status {
-            places: Places::new(self.store.paths(&report.id), pid, supervisor_pid, is_traced),
-            report,
-        })
+        let paths = self.store.paths(&report.id);
+        let background = background_processes(&paths.calls);
+        Ok(Status { places: Places::new(paths, pid, supervisor_pid, is_traced(&report), background), report })
     }
 
     pub(super) fn damaged(&self, id: TaskId, error: &Error, supervisor_pid: Option<u32>) -> Status {
         let paths = self.store.paths(&id);
         let time = paths.folder.metadata().and_then(|folder| folder.modified()).map(Timestamp::from);
         let report = TaskReport::damaged(id, error.to_string(), time.unwrap_or_default());
-        Status { report, places: Places::new(paths, None, supervisor_pid, false) }
+        let background = background_processes(&paths.calls);
+        Status { report, places: Places::new(paths, None, supervisor_pid, false, background) }
     }
 }
 
+fn is_traced(report: &TaskReport) -> bool {
+    report.blocked_on == Some(BlockKind::Error)
+}
+
 impl Places {
-    fn new(paths: Paths, pid: Option<u32>, supervisor_pid: Option<u32>, is_traced: bool) -> Self {
-        let trace = Some(layout::trace_file(&paths)).filter(|file| is_traced && file.exists());
-        let background = background_processes(&paths.calls);
+    /// For a task that has no process.
+    pub(super) fn at_rest(report: &TaskReport, paths: Paths, supervisor_pid: Option<u32>) -> Self {
+        Self::new(paths, None, supervisor_pid, is_traced(report), Vec::new())
+    }
+
+    fn new(
+        paths: Paths,
+        pid: Option<u32>,
+        supervisor_pid: Option<u32>,
+        is_traced: bool,
+        background: Vec<BackgroundProcess>,
+    ) -> Self {
+        let trace = is_traced.then(|| layout::trace_file(&paths)).filter(|file| file.exists());
         let Paths { log, inbox, outbox, .. } = paths;
         Self {
             pid,
@@ -217,7 +263,8 @@ impl Places {
 
 /// The JSON of a [`Status`], from that of its report, as the task's own agent sees it, with the `url` of its page.
 pub(crate) fn with_places(report: &str, paths: &Paths, data_dir: &Path, url: Option<String>) -> String {
-    let places = Places::new(paths.clone(), Some(std::process::id()), presence(data_dir).pid(), true);
+    let (pid, background) = (Some(std::process::id()), background_processes(&paths.calls));
+    let places = Places::new(paths.clone(), pid, presence(data_dir).pid(), true, background);
     let mut fields: serde_json::Map<_, _> = serde_json::from_str(report).unwrap_or_default();
     if let Ok(serde_json::Value::Object(more)) = serde_json::to_value(places) {
         fields.extend(more);
@@ -230,24 +277,9 @@ pub(super) fn start_of_last(period: Span) -> Timestamp {
     Timestamp::from_unix_millis(SystemClock.now().unix_millis().saturating_sub_unsigned(period.millis()))
 }
 
-fn belongs_to(state: &State, folder: &Path) -> bool {
-    let workdir = &state.settings.workdir;
-    let worktree = state.lifecycle.history.worktree.as_ref();
-    let origin = worktree.and_then(|it| Some(it.checkout.join(workdir.strip_prefix(&it.root).ok()?)));
+fn is_among<'a>(folder: &Path, mut paths: impl Iterator<Item = &'a PathBuf>) -> bool {
     let Ok(folder) = folder.canonicalize() else { return false };
-    origin.iter().chain([workdir]).any(|path| path.canonicalize().is_ok_and(|path| path == folder))
-}
-
-fn mentions(status: &Status, state: Option<&State>, text: &str) -> bool {
-    let said =
-        state.iter().flat_map(|state| &state.conversation.entries).filter_map(|entry| match &**entry {
-            Entry::User(text) => Some(text.as_str()),
-            _ => None,
-        });
-    let queued = state.iter().flat_map(|state| state.lifecycle.queue.iter()).map(|message| &*message.text);
-    let own =
-        [Some(status.id.as_str()), status.name.as_deref(), Some(&status.title), status.answer.as_deref()];
-    own.into_iter().flatten().chain(said).chain(queued).any(|part| part.to_lowercase().contains(text))
+    paths.any(|path| path.canonicalize().is_ok_and(|path| path == folder))
 }
 
 fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {

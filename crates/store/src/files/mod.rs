@@ -1,5 +1,6 @@
 //! The store in files. `docs/log-format.md` shows the layout.
 
+mod changes;
 mod data_dir;
 mod env;
 mod folder;
@@ -12,9 +13,13 @@ mod names;
 mod snapshot;
 mod staging;
 
-use std::path::{Path, PathBuf};
+use std::{
+    any::Any,
+    path::{Path, PathBuf},
+};
 
 use basis_tasks_core::{Digest, Mail, MessageId, Receipt, Record, State, TaskId};
+pub use changes::ChangedTasks;
 use data_dir::DataDir;
 pub use data_dir::write_atomically;
 use folder::Folder;
@@ -59,6 +64,12 @@ impl<D: Disk> FileStore<D> {
         self.data.tasks()
     }
 
+    /// Where the index of tasks is, if there is one.
+    #[doc(hidden)]
+    pub fn index_folder(&self) -> PathBuf {
+        self.data.path.join(changes::INDEX)
+    }
+
     /// Whether the task's inbox has a file that is ready to be accepted.
     pub fn has_finished_file(&self, id: &TaskId) -> bool {
         inbox::has_file(&self.folder(id), |it| matches!(it, Readiness::Ready(_))).unwrap_or(false)
@@ -75,7 +86,7 @@ impl<D: Disk> Store for FileStore<D> {
         let folder = self.folder(id);
         folder.expect_absent()?;
         let _claim = name.map(|name| names::claim(&folder, name)).transpose()?;
-        folder.create(records, env)
+        folder.create(records, env).inspect(|()| changes::note(&folder))
     }
 
     fn ids(&self) -> Result<Vec<TaskId>> {
@@ -113,7 +124,9 @@ impl<D: Disk> Store for FileStore<D> {
 
     fn lock(&self, id: &TaskId) -> Result<Option<Box<dyn Journal>>> {
         let folder = self.folder(id);
-        Ok(folder.lock()?.map(|lock| Box::new(FileJournal::new(folder, lock)) as _))
+        let Some(lock) = folder.lock()? else { return Ok(None) };
+        changes::note(&folder);
+        Ok(Some(Box::new(FileJournal::new(folder, lock))))
     }
 
     fn is_locked(&self, id: &TaskId) -> Result<bool> {
@@ -130,12 +143,18 @@ impl<D: Disk> Store for FileStore<D> {
         if let Err(error) = inbox::accept(&folder) {
             tracing::debug!(%error, "the inbox was passed over");
         }
-        folder.or_gone(staging::post(&folder, mail))
+        let posted = staging::post(&folder, mail);
+        changes::note(&folder);
+        folder.or_gone(posted)
     }
 
     fn accept(&self, id: &TaskId) -> Result<Accepted> {
         let folder = self.folder(id);
-        folder.or_gone(inbox::accept(&folder))
+        let accepted = inbox::accept(&folder);
+        if !matches!(accepted, Ok(Accepted { moved: 0, .. })) {
+            changes::note(&folder);
+        }
+        folder.or_gone(accepted)
     }
 
     fn peek(&self, id: &TaskId) -> Result<Vec<Waiting>> {
@@ -168,7 +187,7 @@ impl<D: Disk> Store for FileStore<D> {
 
     fn mark_storage_block(&self, id: &TaskId, cause: &str) -> Result<()> {
         let folder = self.folder(id);
-        folder.or_gone(marker::set(&folder, cause))
+        folder.or_gone(marker::set(&folder, cause)).inspect(|()| changes::note(&folder))
     }
 
     fn storage_block(&self, id: &TaskId) -> Result<Option<String>> {
@@ -205,5 +224,9 @@ impl<D: Disk> Store for FileStore<D> {
 
     fn notify(&self, id: &TaskId, audience: Audience) {
         self.folder(id).notify(audience);
+    }
+
+    fn files(&self) -> Option<&FileStore> {
+        (self as &dyn Any).downcast_ref()
     }
 }

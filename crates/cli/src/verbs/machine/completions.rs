@@ -33,10 +33,14 @@ impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
         let text = match self.shell {
             Some(shell) => script(shell),
-            None => (context.tasks.list(&Filter::default())?.iter())
-                .flat_map(|task| task.name.iter().cloned().chain([task.id.to_string()]))
-                .map(|word| word + "\n")
-                .collect(),
+            None => {
+                let mut filter = Filter::default();
+                filter.short_answers = true;
+                (context.tasks.list(&filter)?.iter())
+                    .flat_map(|task| task.name.iter().cloned().chain([task.id.to_string()]))
+                    .map(|word| word + "\n")
+                    .collect()
+            }
         };
         output::write(text)?;
         Ok(Exit::Done)

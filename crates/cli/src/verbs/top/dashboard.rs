@@ -28,6 +28,8 @@ pub struct Dashboard {
     pub all: Vec<Row>,
     /// Those that pass the filter.
     pub rows: Vec<Row>,
+    /// Finished tasks that are not among `all`.
+    pub left_out: usize,
     pub is_loaded: bool,
     pub warning: Option<String>,
     pub filter: String,

@@ -37,6 +37,8 @@ Examples:
 
 /// How often the tasks are looked over. A look that takes long is followed by a longer rest.
 const LOOK_OVER: Duration = Duration::from_millis(300);
+/// Of the finished tasks, only so many are shown: those that finished last.
+const MAX_FINISHED: usize = 1000;
 const MARKS_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Watch and steer all tasks on one screen
@@ -59,8 +61,8 @@ impl Args {
     }
 }
 
-/// The rows, and a warning for the title.
-type Look = (Vec<Row>, Option<String>);
+/// The rows, how many tasks they leave out, and a warning for the title.
+type Look = (Vec<Row>, usize, Option<String>);
 type Display = Terminal<CrosstermBackend<BufWriter<Stdout>>>;
 
 struct Top<'a> {
@@ -91,9 +93,9 @@ impl Top<'_> {
 
     fn gather(&mut self) -> io::Result<()> {
         let dashboard = &mut self.dashboard;
-        if let Ok((rows, warning)) = self.looks.try_recv() {
+        if let Ok((rows, left_out, warning)) = self.looks.try_recv() {
             dashboard.update(rows);
-            dashboard.warning = warning;
+            (dashboard.left_out, dashboard.warning) = (left_out, warning);
         }
         self.actions.retain(|(task, action)| {
             action.try_recv().map(|done| dashboard.notice = Some(notice(task, done))).is_err()
@@ -172,7 +174,7 @@ fn notice(task: &TaskId, done: Result<&str>) -> Line {
 }
 
 fn look_over(tasks: &Tasks, looks: &SyncSender<Look>, input_sender: &InputSender) {
-    let mut board = tasks.board();
+    let mut board = tasks.board().with_latest_finished(MAX_FINISHED);
     let mut told = None;
     let (mut marks, mut has_new_marks, mut marks_due) = (Marks::default(), false, Instant::now());
     loop {
@@ -188,7 +190,9 @@ fn look_over(tasks: &Tasks, looks: &SyncSender<Look>, input_sender: &InputSender
             for row in rows.iter_mut().filter(|row| row.task.state.is_finished()) {
                 row.marks = marks.get(&row.task.id);
             }
-            if looks.send((rows, warning.clone())).is_err() || !input_sender.send(Input::Refresh) {
+            if looks.send((rows, board.left_out(), warning.clone())).is_err()
+                || !input_sender.send(Input::Refresh)
+            {
                 return;
             }
             told = Some(warning);

@@ -62,6 +62,7 @@ fn summary(dashboard: &Dashboard) -> Line {
     let (waiting, working) = (count(needs_person), count(TaskState::is_working));
     let parts = [
         (Tone::Plain, Some(counted(dashboard.all.len(), "task"))),
+        (Tone::Faint, (dashboard.left_out > 0).then(|| format!("{} older not shown", dashboard.left_out))),
         (Tone::Warning, (waiting > 0).then(|| format!("{waiting} waiting for you"))),
         (Tone::Busy, (working > 0).then(|| format!("{working} working"))),
         (Tone::Plain, (spent.tokens() > 0).then(|| format!("{} tokens", short_number(spent.tokens())))),
