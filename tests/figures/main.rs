@@ -2,15 +2,18 @@
 
 mod chart;
 mod floor;
+mod lists;
 mod measure;
 mod peer;
 mod scale;
 mod speed;
+mod waiting;
+mod web;
 mod workflow;
 
 use std::process::ExitCode;
 
-const GROUPS: [(&str, fn()); 10] = [
+const GROUPS: &[(&str, fn())] = &[
     ("rounds", speed::rounds),
     ("sandbox", speed::sandbox),
     ("latency", speed::latency),
@@ -19,6 +22,13 @@ const GROUPS: [(&str, fn()); 10] = [
     ("listener", scale::listener),
     ("crowd", scale::crowd),
     ("stored", scale::stored),
+    ("list", lists::few),
+    ("index", lists::many),
+    ("answer", lists::long_answer),
+    ("flood", speed::flood),
+    ("waiting", waiting::for_a_time),
+    ("home", web::home),
+    ("streams", web::streams),
     ("workflow", workflow::steps),
     ("peer", peer::all),
 ];
@@ -26,7 +36,8 @@ const GROUPS: [(&str, fn()); 10] = [
 fn main() -> ExitCode {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     if let Some(unknown) = wanted.iter().find(|word| GROUPS.iter().all(|(name, _)| name != word)) {
-        eprintln!("{unknown:?} is no group; use any of {:?}", GROUPS.map(|(name, _)| name));
+        let names: Vec<_> = GROUPS.iter().map(|(name, _)| name).collect();
+        eprintln!("{unknown:?} is no group; use any of {names:?}");
         return ExitCode::from(2);
     }
     for (name, group) in GROUPS {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use basis_tasks_tests::{Machine, process::Pid};
+use basis_tasks_tests::{Invocation, Machine, process::Pid};
 
 static FIGURES: Mutex<BTreeMap<String, f64>> = Mutex::new(BTreeMap::new());
 
 pub fn report(name: &str, value: f64) {
-    println!("{name} {value:.2}");
+    println!("{name} {value:.*}", if value < 1.0 { 3 } else { 2 });
     FIGURES.lock().unwrap().insert(name.to_owned(), value);
 }
 
@@ -42,6 +42,35 @@ pub fn long_wait(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(Instant::now() < give_up, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+pub fn median_ms(count: usize, call: &Invocation) -> f64 {
+    median(count, |_| ms(call.clone().timed()))
+}
+
+/// The share of one core that the process takes over the next `period`.
+pub fn cpu_percent(pid: Pid, period: Duration) -> f64 {
+    let before = busy_time(pid);
+    std::thread::sleep(period);
+    let busy = busy_time(pid).checked_sub(before);
+    // A thread that has ended takes its time with it, so the period is measured again.
+    busy.map_or_else(|| cpu_percent(pid, period), |busy| busy.div_duration_f64(period) * 100.0)
+}
+
+/// Until the process has taken less than a twentieth of a core for two seconds.
+pub fn until_idle(pid: Pid) {
+    long_wait("the process is idle", || cpu_percent(pid, Duration::from_secs(2)) < 5.0);
+}
+
+/// The processor time of its present threads.
+fn busy_time(pid: Pid) -> Duration {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let nanoseconds = |thread: std::fs::DirEntry| {
+        std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+    };
+    let times: Vec<_> = threads.filter_map(nanoseconds).collect();
+    assert!(!times.is_empty(), "the kernel keeps no schedstat");
+    Duration::from_nanos(times.iter().sum())
 }
 
 /// Proportional set size: pages that processes share count once.

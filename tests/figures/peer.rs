@@ -2,22 +2,22 @@
 
 use basis_tasks_tests::*;
 
-use crate::floor::COMMAND;
+use crate::floor::{COMMAND, mean_round_ms};
 use crate::measure::*;
-use crate::speed::mean_round_ms;
 
 pub fn all() {
     let Some(program) = std::env::var_os("BASIS_BIN") else {
         return eprintln!("peer: skipped; name its binary with --basis");
     };
-    let spawn = |machine: &Machine, prompt: &str| {
-        let flags = ["spawn", prompt, "--model", "scripted", "--base-url", &machine.model.url()];
+    let spawn_at = |machine: &Machine, prompt: &str, url: &str| {
+        let flags = ["spawn", prompt, "--model", "scripted", "--base-url", url];
         machine
             .command(&program)
             .args(&flags)
             .env("BASIS_API_KEY", API_KEY)
             .env("XDG_DATA_HOME", &machine.data)
     };
+    let spawn = |machine: &Machine, prompt: &str| spawn_at(machine, prompt, &machine.model.url());
     let warm_machine = || {
         let machine = Machine::without_provider();
         machine.model.keep_only_times();
@@ -29,8 +29,8 @@ pub fn all() {
     let round = |_| {
         let machine = warm_machine();
         let before = stored_kib(&machine);
-        let call = Reply::call("spawn", json!({"input": format!("!{COMMAND}")}));
-        let time = mean_round_ms(&machine, call, spawn(&machine, "work"));
+        let call = ("spawn", json!({"input": format!("!{COMMAND}")}));
+        let time = mean_round_ms(call, |url| _ = spawn_at(&machine, "work", url).timed());
         stored = stored_kib(&machine) - before;
         time
     };

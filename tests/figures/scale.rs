@@ -98,26 +98,13 @@ pub fn stored() {
     let oldest = machine.idle_task();
     let mut made = 2;
     for size in [200, 2000, 20_000] {
-        while made < size {
-            let batch = (size - made).min(100);
-            for _ in 0..batch {
-                machine.cli(&["spawn", "hello"]).timed();
-            }
-            made += batch;
-            long_wait("they are answered", || machine.model.request_count() >= made);
-        }
-        thread::sleep(Duration::from_secs(2));
-        report(&format!("list_{size}_ms"), median(5, |_| ms(machine.cli(&["list"]).timed())));
-        report(
-            &format!("spawn_among_{size}_ms"),
-            median(11, |_| ms(machine.cli(&["spawn", "hello"]).timed())),
-        );
-        made += 11;
+        oldest.copy(size - made, Age::Same);
         let supervisor = oldest.supervisor();
-        thread::sleep(Duration::from_secs(1));
-        let before = busy_time(supervisor);
-        thread::sleep(Duration::from_secs(10));
-        report(&format!("idle_cpu_percent_{size}"), (busy_time(supervisor) - before).as_secs_f64() * 10.0);
+        until_idle(supervisor);
+        report(&format!("spawn_among_{size}_ms"), median_ms(11, &machine.cli(&["spawn", "hello"])));
+        made = size + 11;
+        until_idle(supervisor);
+        report(&format!("idle_cpu_percent_{size}"), cpu_percent(supervisor, Duration::from_secs(10)));
         report(&format!("idle_supervisor_mib_{size}"), pss_mib(&[supervisor]));
     }
     let newest = machine.task(machine.cli(&["list", "--limit", "1"]).json()[0]["id"].as_str().unwrap());
@@ -137,13 +124,4 @@ pub fn stored() {
         };
         report(&format!("drop_among_20000_{how}_ms"), median(5, dropped));
     }
-}
-
-/// The processor time of all its threads.
-fn busy_time(pid: process::Pid) -> Duration {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    let nanoseconds = |thread: fs::DirEntry| {
-        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
-    };
-    Duration::from_nanos(threads.map(|thread| nanoseconds(thread).expect("the kernel keeps schedstat")).sum())
 }

@@ -7,23 +7,11 @@ use basis_tasks_tests::*;
 use crate::floor::{self, COMMAND};
 use crate::measure::*;
 
-pub const ROUNDS: usize = 200;
-
-/// The mean time between the requests of a turn of [`ROUNDS`] calls, which `run` sees through.
-pub fn mean_round_ms(machine: &Machine, call: Reply, run: Invocation) -> f64 {
-    let first = machine.model.request_count() + 1;
-    machine.model.script(std::iter::repeat_n(call, ROUNDS).chain([Reply::text("worked")]));
-    run.timed();
-    assert!(
-        machine
-            .model
-            .last_request()
-            .results()
-            .last()
-            .is_some_and(|result| result.contains("49\n50") || result.contains("49\\n50"))
-    );
-    ms(machine.model.until_request(first + ROUNDS).received - machine.model.until_request(first).received)
-        / ROUNDS as f64
+/// The mean time between the requests of a turn of [`floor::ROUNDS`] commands, which a task with `flags` sees through.
+fn round_ms(machine: &Machine, flags: &[&str]) -> f64 {
+    floor::mean_round_ms(floor::shell_call(), |url| {
+        machine.cli(&["spawn", "work", "--wait", "--base-url", url]).args(flags).timed();
+    })
 }
 
 pub fn rounds() {
@@ -32,13 +20,9 @@ pub fn rounds() {
         .map(|_| {
             let machine = warm_machine();
             let before = stored_kib(&machine);
-            let ours = mean_round_ms(
-                &machine,
-                Reply::shell(COMMAND),
-                machine.cli(&["spawn", "work", "--wait", "--name", "it"]),
-            );
+            let ours = round_ms(&machine, &["--name", "it"]);
             machine.task("it").until_no_agent();
-            (ours, floor::round_ms(ROUNDS), stored_kib(&machine) - before)
+            (ours, floor::round_ms(), stored_kib(&machine) - before)
         })
         .collect();
     report("floor_ms", median(7, |at| samples[at].1));
@@ -49,22 +33,27 @@ pub fn rounds() {
 
 /// A round in each kind of sandbox, over a plain one. It should stay under 1.5.
 pub fn sandbox() {
-    let round_ms = |flags: &[&str]| {
+    let round_with = |flags: &[&str]| {
         let machine = warm_machine();
         machine.write(machine.home.join(".ssh/decoy"), "");
-        mean_round_ms(&machine, Reply::shell(COMMAND), machine.cli(&["spawn", "work", "--wait"]).args(flags))
+        round_ms(&machine, flags)
     };
     for (name, flags) in [
         ("sandboxed_over_plain", &["--sandbox", "workspace"][..]),
         ("hidden_and_offline_over_plain", &["--hide", "~/.ssh", "--network", "off"]),
     ] {
-        report(name, median(7, |_| round_ms(flags) / round_ms(&[])));
+        report(name, median(7, |_| round_with(flags) / round_with(&[])));
     }
 }
 
 pub fn latency() {
+    let floor = median(5, |_| floor::round_ms());
+    let report = |name: &str, time: f64| {
+        report(&format!("{name}_ms"), time);
+        report(&format!("{name}_over_floor"), time / floor);
+    };
     let machine = warm_machine();
-    report("prompt_to_answer_ms", median(21, |_| ms(machine.cli(&["spawn", "hello", "--wait"]).timed())));
+    report("prompt_to_answer", median_ms(21, &machine.cli(&["spawn", "hello", "--wait"])));
 
     let task = machine.idle_task();
     let inbox = task.path("inbox");
@@ -79,7 +68,7 @@ pub fn latency() {
         task.until_no_agent();
         time
     };
-    report("drop_to_request_ms", median(21, dropped));
+    report("drop_to_request", median(21, dropped));
 
     let killed = |_| {
         let stalled = machine.model.request_count() + 51;
@@ -91,7 +80,7 @@ pub fn latency() {
         task.wait();
         time
     };
-    report("kill_to_request_ms", median(9, killed));
+    report("kill_to_request", median(9, killed));
 }
 
 pub fn memory() {
@@ -100,4 +89,19 @@ pub fn memory() {
     (0..10).for_each(|_| drop(machine.spawn("hello")));
     machine.model.until_request(11);
     report("mib_a_task_among_10", pss_mib(&machine.processes()) / 10.0);
+}
+
+/// A command whose answer passes its limit is ended there, however much more it would print.
+pub fn flood() {
+    let machine = warm_machine();
+    for (name, command) in
+        [("100mb", "yes | head -c 100000000"), ("1000mb", "yes | head -c 1000000000"), ("endless", "yes")]
+    {
+        let failed = |_| {
+            let began = Instant::now();
+            machine.cli(&["spawn", "--agent", "shell", "--wait", command]).fails(1).assert_has("16 MiB");
+            ms(began.elapsed())
+        };
+        report(&format!("flood_{name}_ms"), median(5, failed));
+    }
 }

@@ -32,6 +32,7 @@ fn seconds(file: &str) -> f64 {
 }
 
 pub fn steps() {
+    let floor_ms = median(5, |_| crate::floor::round_ms());
     for (shape, file) in [("chain", chain as fn(usize) -> String), ("fan_in", fan_in), ("for_each", for_each)]
     {
         // In turns, so that a change in the machine's load touches both.
@@ -40,5 +41,7 @@ pub fn steps() {
         report(&format!("workflow_{shape}_100_s"), small);
         report(&format!("workflow_{shape}_1000_s"), large);
         report(&format!("workflow_{shape}_ratio"), large / small);
+        // Seconds for 1,000 steps are milliseconds for one.
+        report(&format!("workflow_{shape}_step_over_floor"), large / floor_ms);
     }
 }
