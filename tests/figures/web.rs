@@ -42,7 +42,8 @@ pub fn streams() {
         task.until_no_agent();
         let server = machine.serve();
         let ids = task.copy(size, Age::Same);
-        let streams: Vec<_> = ids.iter().map(|id| server.get(&format!("/api/v1/tasks/{id}/events"))).collect();
+        let streams: Vec<_> =
+            ids.iter().map(|id| server.get(&format!("/api/v1/tasks/{id}/events"))).collect();
         let pid = server.process.pid();
         until_idle(pid);
         report(&format!("streams_{size}_cpu_percent"), cpu_percent(pid, Duration::from_secs(30)));

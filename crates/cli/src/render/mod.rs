@@ -57,7 +57,8 @@ pub fn harmless(text: &str) -> Cow<'_, str> {
 /// The start of `text` on one line of at most `columns`, with `…` where it was cut.
 pub fn one_line(text: &str, columns: usize) -> String {
     // Most cells of a long table are such words.
-    if text.len() <= columns && text.bytes().all(|byte| byte.is_ascii_graphic()) {
+    let is_plain = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_graphic());
+    if text.is_empty() || text.len() <= columns && text.split(' ').all(is_plain) {
         return text.to_owned();
     }
     // Bounds the work for a huge text, with room for marks that take no column.

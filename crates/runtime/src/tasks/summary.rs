@@ -143,8 +143,8 @@ fn shortened(answer: &str) -> &str {
 
 /// The file's first line.
 #[derive(Serialize, Deserialize)]
-struct Saved<R> {
-    report: R,
+struct Saved {
+    report: TaskReport,
     /// The report's JSON leaves these two out.
     has_command: bool,
     is_reviewed: bool,
@@ -169,7 +169,7 @@ fn load(paths: &Paths, log: &Metadata, reading: Reading) -> Option<(TaskReport, 
     if stated != checksum(json, log).as_bytes() {
         return None;
     }
-    let Saved::<TaskReport> { mut report, has_command, is_reviewed, details, rest_checksum } =
+    let Saved { mut report, has_command, is_reviewed, details, rest_checksum } =
         serde_json::from_str(str::from_utf8(json).ok()?).ok()?;
     (report.has_command, report.is_reviewed) = (has_command, is_reviewed);
     // A cut falls at most three bytes short, between two characters.
@@ -195,18 +195,15 @@ fn save(paths: &Paths, log: &Metadata, state: &State) {
     report.answer = answer.as_deref().map(|answer| shortened(answer).to_owned());
     let rest = answer.as_deref().map_or(&[][..], |it| &it.as_bytes()[shortened(it).len()..]);
     let write = || -> io::Result<()> {
-        let mut fields = serde_json::to_value(&report)?;
-        // Most fields are null, and a list would spend its time in skipping them.
-        if let Value::Object(fields) = &mut fields {
-            fields.retain(|_, value| !value.is_null());
-        }
-        let json = serde_json::to_string(&Saved {
-            report: fields,
+        let mut saved = serde_json::to_value(Saved {
             has_command: report.has_command,
             is_reviewed: report.is_reviewed,
+            report,
             details: Details::of(state),
             rest_checksum: crc32fast::hash(rest),
         })?;
+        drop_defaults(&mut saved);
+        let json = saved.to_string();
         let mut file = create_private(&layout::summary_file(paths))?;
         file.write_all(format!("{}{json}\n", checksum(json.as_bytes(), log)).as_bytes())?;
         file.write_all(rest)
@@ -214,6 +211,20 @@ fn save(paths: &Paths, log: &Metadata, state: &State) {
     if let Err(error) = write() {
         tracing::debug!(task = %state.task.id, %error, "no summary was saved");
         let _ = fs::remove_file(layout::summary_file(paths));
+    }
+}
+
+/// Most fields are null or zero, and a list would spend half its time in parsing them.
+fn drop_defaults(saved: &mut Value) {
+    let mut drop_in = |place, is_default: fn(&Value) -> bool| {
+        if let Some(Value::Object(fields)) = saved.pointer_mut(place) {
+            fields.retain(|_, value| !is_default(value));
+        }
+    };
+    drop_in("/report", Value::is_null);
+    for spent in ["/report/usage", "/report/spent", "/details/own_spent"] {
+        // A cost of 0.0 is no integer, and stays: it differs from an unknown cost.
+        drop_in(spent, |value| value.is_null() || value.as_u64() == Some(0));
     }
 }
 
