@@ -73,7 +73,7 @@ fn is_same(a: &Path, b: &Path) -> bool {
 }
 
 /// Tells what a new task's sandbox, rules and budgets do not hold for its outside agents.
-pub(super) fn caveats(settings: &Settings, env: &Env) -> Vec<String> {
+pub(crate) fn caveats(settings: &Settings, env: &Env) -> Vec<String> {
     let Agent::Outside(agents) = &settings.agent else { return Vec::new() };
     let (policy, mut caveats) = (&settings.policy, Vec::new());
     for (index, agent) in agents.iter().enumerate() {

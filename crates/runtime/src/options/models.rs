@@ -142,13 +142,9 @@ const BYTES_PER_TOKEN: u64 = 4;
 /// With less than this beside the instructions, a file or two fills the context.
 const MIN_WORKING_TOKENS: u64 = 4096;
 
-/// Records what the servers tell, and returns a warning for each context that is too small, or for
-/// what does not hold for an outside agent.
+/// Records what the servers tell, and returns a warning for each context that is too small.
 pub(crate) fn ask_context_windows(task: &mut Created, env: &Env) -> Vec<String> {
     let settings = &mut task.settings;
-    if matches!(settings.agent, Agent::Outside(_)) {
-        return super::confinement::caveats(settings, env);
-    }
     if settings.context_window.is_some() || !matches!(settings.agent, Agent::Builtin | Agent::Workflow) {
         return Vec::new();
     }

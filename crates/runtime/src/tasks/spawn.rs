@@ -133,6 +133,7 @@ impl Tasks {
         let parent = self.caller.as_ref().map(|parent| self.store.load(parent)).transpose()?;
         let mut draft = draft(&id, parent.as_ref().map(|(state, _)| state))?;
         let mut warnings = options::ask_context_windows(&mut draft.created, &draft.env);
+        warnings.extend(options::caveats(&draft.created.settings, &draft.env));
         warnings.append(&mut draft.warnings);
         let settings = &draft.created.settings;
         // A shell child inherits models, for its own children.
