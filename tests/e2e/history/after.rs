@@ -172,3 +172,22 @@ fn a_task_after_a_batch_has_its_childrens_work_and_no_child_can_wait_for_that_ta
     machine.cli(&["merge", &last.id, "night"]).ok();
     assert_eq!(sh(&machine, "ls | xargs"), "a.txt m n");
 }
+
+#[test]
+fn work_that_lands_with_a_later_task_must_pass_its_own_checks() {
+    let machine = machine_with_repository();
+    let flags = ["--worktree", "--check", "test ! -e veto"];
+    let checked = machine.spawn_with("echo 1 > first.txt", &flags);
+    let next = done(&machine, "echo 2 > second.txt", &[&checked]);
+    sh(&machine, "touch veto; git add veto; git commit -qm Veto");
+    merge(&machine, &[&next]).fails(2).assert_has("test ! -e veto");
+
+    let flags = ["--worktree", "--agent", "shell", "--protect", "a.txt"];
+    let weakened = machine.spawn_with("echo weak > a.txt; exit 1", &flags);
+    let next = after(&machine, "echo 3 > third.txt", &[&weakened]);
+    next.verb("wait").fails(3);
+    next.verb("resume").ok();
+    next.wait();
+    merge(&machine, &[&next]).fails(2).assert_has("protects: a.txt");
+    assert!(!machine.has("second.txt") && !machine.has("third.txt"));
+}

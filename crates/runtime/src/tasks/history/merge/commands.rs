@@ -3,7 +3,7 @@
 use std::{
     cell::Cell,
     fs, io,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
@@ -95,9 +95,10 @@ impl<'a> Commands<'a> {
         self.run(&self.for_setup, &self.job(command))
     }
 
-    /// Returns its output if it fails.
-    pub fn run_check(&self, command: &str) -> Result<Option<String>> {
-        let job = self.job(command);
+    /// Returns its output if it fails. `folder` is from the top of the worktree.
+    pub fn run_check(&self, command: &str, folder: &Path) -> Result<Option<String>> {
+        let job =
+            Job { workdir: self.root.components().chain(folder.components()).collect(), ..self.job(command) };
         self.run(&self.for_checks, &Job { timeout: job.timeout.or(Some(DEFAULT_TIMEOUT)), ..job })
     }
 

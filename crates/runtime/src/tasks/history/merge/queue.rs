@@ -8,6 +8,7 @@ use basis_tasks_repo::{self as repo, Checkout, Commits, Git, Hooks, Merge, Style
 use super::{
     MergeOptions, MergeProgress, Merged,
     commands::{Commands, remove_trial},
+    protected,
 };
 use crate::tasks::history::merge;
 use crate::{
@@ -113,19 +114,25 @@ impl<'a> Queue<'a> {
             none => none.insert(find_target(tasks, options)?),
         };
         let answer = answer.get_or_insert_with(|| merge::answer_of(state));
-        let landing = Landing { tasks, options, progress, state, worktree: &worktree, answer };
+        let unlanded = worktree.unlanded_sources(&target.tip()?);
+        // One that has been removed has no checks left to run.
+        let load = |id: &String| Some(tasks.store.load(&id.parse().ok()?).ok()?.0);
+        let sources = &unlanded.iter().filter_map(load).collect::<Vec<_>>();
+        let landing = Landing { tasks, options, progress, state, sources, worktree: &worktree, answer };
         let work = worktree.work()?;
-        landing.require_sound(&work)?;
-        for source in worktree.unlanded_sources(&target.tip()?) {
+        for source in &unlanded {
             landing.warn(&format!("it started from the work of task {source}, which lands with it"));
         }
+        landing.require_sound(&work)?;
         for _ in 0..MAX_ATTEMPTS {
             let merge = Merge::plan(&worktree, &work, target)?;
-            match super::protected::refusal(state, &worktree, &work, &merge)? {
-                Some(error) if options.force => {
+            let inherited = protected::inherited_refusal(state, sources, &worktree, &work, &merge)?;
+            let own = protected::refusal(state, &worktree, &work, &merge)?;
+            match inherited.map(Obstacle::Other).or(own.map(Obstacle::Fixable)) {
+                Some(Obstacle::Fixable(error) | Obstacle::Other(error)) if options.force => {
                     landing.warn(&format!("{error}; they land because of --force"))
                 }
-                Some(error) => return Err(Obstacle::Fixable(error)),
+                Some(obstacle) => return Err(obstacle),
                 None => {}
             }
             if let Some(merged) = landing.attempt(&merge, target)? {
@@ -207,8 +214,17 @@ struct Landing<'a> {
     options: &'a MergeOptions,
     progress: &'a dyn Fn(&TaskId, MergeProgress<'_>),
     state: &'a State,
+    /// The tasks that it came after, whose work lands with it and so must pass their checks too.
+    sources: &'a [State],
     worktree: &'a Worktree,
     answer: &'a str,
+}
+
+#[derive(PartialEq)]
+struct Check<'a> {
+    command: &'a str,
+    /// From the top of the worktree.
+    folder: &'a Path,
 }
 
 impl Landing<'_> {
@@ -222,9 +238,11 @@ impl Landing<'_> {
 
     /// Refuses what is known to be wrong before any merge, and warns of the rest.
     fn require_sound(&self, work: &Work) -> Result<()> {
-        let (state, task) = (self.state, &self.state.task.id);
-        let current = state.task_state(false, state.time);
-        if current != TaskState::Done {
+        for state in self.sources.iter().chain([self.state]) {
+            let (task, current) = (&state.task.id, state.task_state(false, state.time));
+            if current == TaskState::Done {
+                continue;
+            }
             let failure = state.conversation.validation.as_ref().filter(|verdict| !verdict.passed);
             if let Some(verdict) = failure.filter(|_| !self.options.force) {
                 let cause = format!("task {task} is {current}, and has not passed its own check");
@@ -233,7 +251,8 @@ impl Landing<'_> {
                     "`basis-tasks status {task}` says how to go on; --force lands it as it is"
                 )));
             }
-            self.warn(&format!("it is {current}, not done, so its work may be incomplete"));
+            let who = if *task == self.state.task.id { "it".to_owned() } else { format!("task {task}") };
+            self.warn(&format!("{who} is {current}, not done, so its work may be incomplete"));
         }
         match self.worktree.require_no_submodule_work(work) {
             Err(error @ repo::Error::SubmoduleWork(_)) if self.options.force => {
@@ -251,6 +270,21 @@ impl Landing<'_> {
         Ok(())
     }
 
+    /// Each once, in the order of the work.
+    fn checks(&self) -> Result<Vec<Check<'_>>> {
+        let of_tasks = self.sources.iter().chain([self.state]);
+        let of_tasks = of_tasks.flat_map(|state| state.answer_checks().iter().map(move |it| (state, it)));
+        let mut checks = Vec::new();
+        for (state, command) in of_tasks.chain(self.options.checks.iter().map(|it| (self.state, it))) {
+            let folder = state.settings.workdir.strip_prefix(&spec_of(state)?.root).unwrap_or("".as_ref());
+            let check = Check { command, folder };
+            if !checks.contains(&check) {
+                checks.push(check);
+            }
+        }
+        Ok(checks)
+    }
+
     /// `None` if the branch has moved meanwhile.
     fn attempt(&self, merge: &Merge<'_>, target: &mut Target) -> Result<Option<repo::Merged>, Obstacle> {
         let branch = target.branch().to_owned();
@@ -258,7 +292,7 @@ impl Landing<'_> {
         if merge.changes.is_empty() {
             return Ok(unmoved(merge.ours.clone()));
         }
-        let mut checks = [self.state.answer_checks(), &self.options.checks].concat();
+        let mut checks = self.checks()?;
         if !self.options.force {
             merge.require_no_markers()?;
         } else if !std::mem::take(&mut checks).is_empty() {
@@ -296,7 +330,7 @@ impl Landing<'_> {
         style: &Style,
         mut commits: Commits,
         hooks: Option<&Path>,
-        checks: &[String],
+        checks: &[Check<'_>],
     ) -> Result<Commits, Obstacle> {
         self.step("checking out the merged result");
         let trial = self.worktree.trial();
@@ -324,10 +358,10 @@ impl Landing<'_> {
         if setup.is_some() || hooks.is_some() {
             repo::reset_trial(&run, &commits.tip)?;
         }
-        for check in checks {
-            self.step(&format!("running the check `{check}`"));
-            if let Some(output) = commands.run_check(check)? {
-                return Err(failed("check", check, output));
+        for Check { command, folder } in checks {
+            self.step(&format!("running the check `{command}`"));
+            if let Some(output) = commands.run_check(command, folder)? {
+                return Err(failed("check", command, output));
             }
         }
         Ok(commits)
