@@ -80,6 +80,21 @@ fn a_wait_for_it_ends_when_the_rest_come_after_a_task_that_stands_still() {
 }
 
 #[test]
+fn a_higher_budget_lifts_no_other_stop() {
+    let machine = Machine::new();
+    let batch = batch(&machine, &["--step-budget", "5"]);
+    let failed = add(&machine, "exit 1", &[]);
+    let blocked = add(&machine, "true", &["--after", &failed.id]);
+    batch.verb("wait").fails(3);
+    let later = add(&machine, "sleep 600", &[]);
+    later.verb("pause").arg("--now").ok();
+
+    batch.verb("resume").args(&["--step-budget", "9"]).run();
+    batch.verb("wait").fails(3);
+    assert_eq!([blocked.state(), later.state()], ["blocked", "paused"]);
+}
+
+#[test]
 fn pause_resume_cancel_and_rm_reach_the_children() {
     let machine = Machine::new();
     let batch = batch(&machine, &[]);

@@ -92,7 +92,7 @@ fn count(state: &mut State, id: &TaskId, spent: Spent) {
     state.conversation.attempt.spent = state.conversation.attempt.spent + more;
 }
 
-/// A child that comes to life under a halted parent is halted too.
+/// A child that starts under a halted parent is halted too.
 fn order_to_halt(state: &mut State, id: &TaskId) {
     let lifecycle = &mut state.lifecycle;
     let order = if lifecycle.cancelled {
@@ -139,6 +139,13 @@ fn pass_on(state: &mut State, resume: &Resume) {
     let inherited = resume.settings.as_ref().filter(|_| !state.is_batch());
     let change = inherited.map(|new| Box::new((state.settings.clone(), (**new).clone())));
     let blocker = state.blocking_child().cloned();
+    // Who gives a batch more money does not mean to lift a task's pause, or any other block.
+    let is_for_budgets =
+        state.is_batch() && resume.settings.is_some() && !state.lifecycle.paused && resume.at.is_none();
+    let is_lifted = |child: &ChildState| match child {
+        ChildState::Blocked { on: BlockKind::Budget, .. } => true,
+        other => !is_for_budgets && other.yields_to_resume(),
+    };
     let children = &mut state.lifecycle.children;
     for id in &children.unsettled {
         let is_meant = resume.explicit && blocker.as_ref() == Some(id);
@@ -150,9 +157,9 @@ fn pass_on(state: &mut State, resume: &Resume) {
             change: change.clone(),
             at: resume.at,
         };
-        children.orders.push_back((id.clone(), order));
+        children.orders.push_back((id.clone(), if is_for_budgets { Order::BudgetsChanged } else { order }));
         // One that stays stopped says so again.
-        if let Some(child) = children.by_id.get_mut(id).filter(|child| child.child_state.yields_to_resume()) {
+        if let Some(child) = children.by_id.get_mut(id).filter(|child| is_lifted(&child.child_state)) {
             (child.child_state, child.as_of) = (ChildState::Working, child.as_of + 1);
         }
     }

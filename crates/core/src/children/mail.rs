@@ -168,6 +168,8 @@ pub enum Order {
         #[serde(default, skip_serializing_if = "is_default")]
         at: Option<crate::Timestamp>,
     },
+    /// The batch's own settings have changed. It frees only a child that a budget has stopped.
+    BudgetsChanged,
     /// The parent's time is up, for this reason.
     OutOfTime(String),
     Cancel,
@@ -181,6 +183,13 @@ impl Order {
             _ if Condition::of(child).is_settled() => return Err(Refusal::AlreadyHalted),
             Self::Pause { now } => Event::Paused { now },
             Self::Cancel => Event::Cancelled,
+            Self::BudgetsChanged
+                if child.lifecycle.paused
+                    || child.lifecycle.block.as_ref().is_some_and(|block| block.on != BlockKind::Budget) =>
+            {
+                return Err(Refusal::AlreadyHalted);
+            }
+            Self::BudgetsChanged => Event::Resumed(Resume::default()),
             Self::OutOfTime(_) if child.is_halted() || !child.has_work() => {
                 return Err(Refusal::AlreadyHalted);
             }
