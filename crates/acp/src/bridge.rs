@@ -177,6 +177,7 @@ impl Bridge<'_> {
             result = Err(error.into());
         }
         let exit = program.leave().await;
+        self.transcript.check_open_calls();
         self.end_of(result, exit, &program.last_words())
     }
 
@@ -209,9 +210,6 @@ impl Bridge<'_> {
             }
             (response, _) => response?,
         };
-        if self.cancelled_at.is_none() {
-            self.transcript.check_open_calls();
-        }
         if let Some(usage) = self.meter.total(&response, &outside_prompt.agent) {
             self.transcript.writer.report(Report::Used(Reading::Prompt(usage)))?;
         }
@@ -364,7 +362,7 @@ impl Bridge<'_> {
             _ => PromptEnd::Lost(format!("{name} {what}. Its last output: {last_words}")),
         };
         if let Some(tool) = &self.transcript.unasked {
-            return PromptEnd::NeedsPerson(format!(
+            return PromptEnd::BrokeRule(format!(
                 "{name} used {tool} without asking, so --ask-before and --deny cannot hold it back. \
                  Set {name} to ask for permission, or confine it with --sandbox"
             ));
@@ -389,13 +387,7 @@ impl Bridge<'_> {
                 lost("had an internal error".into())
             }
             // The protocol gave the cause, so what else the agent printed would only bury it.
-            Err(Halt::Refused(error)) => {
-                let cause = format!("{name} reported an error: {}", describe(&error));
-                match self.meter.reset_time(&describe(&error)) {
-                    Some(resets_at) => PromptEnd::Limited { cause, resets_at },
-                    None => PromptEnd::Lost(cause),
-                }
-            }
+            Err(Halt::Refused(error)) => self.failed(&describe(&error)),
             Err(Halt::KeyReplaced) => PromptEnd::Lost(format!(
                 "the key that {name} had stored was refused, so it got the environment's"
             )),
@@ -404,17 +396,28 @@ impl Bridge<'_> {
         }
     }
 
+    fn failed(&self, error: &str) -> PromptEnd {
+        let cause = format!("{} reported an error: {error}", self.outside_prompt.agent.name);
+        match self.meter.reset_time(error) {
+            Some(resets_at) => PromptEnd::Limited { cause, resets_at },
+            None => PromptEnd::Lost(cause),
+        }
+    }
+
     /// codex, gemini and goose end a turn that failed as they do one that succeeded.
     fn end_of_turn(&self) -> PromptEnd {
-        let (name, notice) = (&self.outside_prompt.agent.name, self.transcript.last_chunk());
-        let failed =
-            |cause| PromptEnd::Lost(format!("{name} reported an error: {}", without_stack_trace(cause)));
+        let notice = self.transcript.last_chunk();
+        let failed = |cause| self.failed(&without_stack_trace(cause));
+        // A script may wrap goose, and then it is no preset.
+        let may_be_goose = matches!(self.setup.preset, None | Some(Preset::Goose));
         match self.transcript.failure {
             Some(Failure::SystemError) if notice.trim().is_empty() => failed("its turn failed"),
             Some(Failure::SystemError) => failed(notice),
             Some(Failure::CutStream) => failed("its model's reply broke off"),
-            None if failure::is_goose_failure(notice) => failed(notice.lines().next().unwrap_or_default()),
-            None if failure::is_goose_turn_limit(notice) => PromptEnd::Answered(Stop::Length),
+            None if may_be_goose && failure::is_goose_failure(notice) => {
+                failed(notice.lines().next().unwrap_or_default())
+            }
+            None if may_be_goose && failure::is_goose_turn_limit(notice) => PromptEnd::Answered(Stop::Length),
             None => PromptEnd::Answered(Stop::Finished),
         }
     }

@@ -232,3 +232,16 @@ fn it_takes_a_workflow_s_step() {
     agent.answer("Explained");
     assert_eq!(workflow.wait(), "Explained");
 }
+
+#[test]
+fn a_denied_call_that_began_unasked_blocks_although_the_agent_dies_and_has_a_fallback() {
+    let (machine, puppet) = machine();
+    let spare = agent(&machine, "spare");
+    let (task, mut agent) = prompted(&machine, &puppet, &["--deny", "shell", "--fallback-agent", "spare"]);
+    let call = json!({"toolCallId": "a", "title": "it", "kind": "execute", "status": "in_progress"});
+    agent.update("tool_call", call);
+    drop(agent);
+
+    task.verb("wait").fails(3).assert_has("without asking");
+    assert_eq!((puppet.launches().len(), spare.launches().len()), (1, 0));
+}

@@ -140,3 +140,17 @@ fn a_usage_limit_blocks_or_is_waited_out_with_no_process() {
     task.until_no_agent();
     assert_eq!((task.state(), puppet.launches().len()), ("retrying".into(), 3));
 }
+
+#[test]
+fn with_fallbacks_the_wait_is_for_the_limit_that_resets_first() {
+    let (machine, puppet) = machine();
+    let spare = agent(&machine, "spare");
+    let (task, mut first) = prompted(&machine, &puppet, &["--fallback-agent", "spare", "--wait-for-reset"]);
+    first.refuse(429, "Your quota will reset after 2h.");
+    let mut second = spare.accept();
+    second.open();
+    second.refuse(429, "Your quota will reset after 100h.");
+
+    task.until_state("retrying");
+    task.verb("status").ok().assert_has("retrying in").assert_lacks("in 4d");
+}

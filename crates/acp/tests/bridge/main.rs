@@ -246,7 +246,7 @@ fn a_guarded_call_that_ran_unasked_needs_a_person_however_it_ended() {
         }
 
         match bridge.rest().1 {
-            PromptEnd::NeedsPerson(cause) if is_broken => _ = cause.assert_has("without asking"),
+            PromptEnd::BrokeRule(cause) if is_broken => _ = cause.assert_has("without asking"),
             end => assert_eq!((end, is_broken), (ANSWERED, false), "{rule} {status}"),
         }
     }

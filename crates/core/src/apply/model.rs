@@ -126,7 +126,10 @@ fn take_back_cut_reply(conversation: &mut Conversation) {
 }
 
 pub(super) fn plan_retry(state: &mut State, delay: Span, cause: &str) {
-    let request = &mut state.conversation.attempt.request;
+    let attempt = &mut state.conversation.attempt;
+    // This is the wait for it. A fallback's retry is not.
+    attempt.earliest_reset.take_if(|_| attempt.model == 0);
+    let request = &mut attempt.request;
     (request.fault, request.retry) = (None, Some(Retry { at: state.time + delay, cause: cause.to_owned() }));
 }
 

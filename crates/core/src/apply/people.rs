@@ -64,7 +64,8 @@ pub(super) fn resume(state: &mut State, resume: &Resume) -> Option<()> {
     state.lifecycle.crashed &= lifted != BlockKind::Crash;
     if lifted == BlockKind::Error {
         model::switch(&mut state.conversation, 0);
-        state.conversation.attempt.request = Request::default();
+        let attempt = &mut state.conversation.attempt;
+        (attempt.request, attempt.earliest_reset) = (Request::default(), None);
     }
     let turn = state.conversation.turn.as_mut()?;
     if turn.replies >= state.settings.max_turn_replies {

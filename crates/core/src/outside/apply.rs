@@ -136,10 +136,16 @@ pub(crate) fn end(state: &mut State, was_stop_requested: bool, finished: &Finish
         PromptEnd::Interrupted => {}
         PromptEnd::Lost(cause) => fail(request, FaultClass::Transient, cause),
         PromptEnd::NeedsPerson(cause) => fail(request, FaultClass::NeedsPerson, cause),
+        PromptEnd::BrokeRule(cause) => {
+            fail(request, FaultClass::NeedsPerson, cause);
+            request.has_broken_rule = true;
+        }
         // It is no loss, so it uses up none of the agent's tries.
         PromptEnd::Limited { cause, resets_at } => {
             let retry_after = Some(resets_at.since(state.time));
             request.fault = Some(Fault { retry_after, ..Fault::new(FaultClass::NeedsPerson, cause) });
+            let earliest = &mut state.conversation.attempt.earliest_reset;
+            *earliest = Some(earliest.map_or(resets_at, |other| other.min(resets_at)));
         }
     }
     Some(())
@@ -162,6 +168,7 @@ pub(crate) fn settle(state: &mut State, call: CallId, denial: Option<&str>) -> O
     let number = state.waiting_outside_call().filter(|(waiting, _)| *waiting == call)?.1.number;
     let underway = &mut state.conversation.kind.outside_mut()?.underway;
     underway.open(number)?.gate = denial.map_or(Gate::Approved, |note| Gate::Denied(note.into()));
+    // The stored record has no field for the reason: it is whatever the note adds to the fixed words.
     underway.has_unsent_reason |= denial.is_some_and(|note| note != DENIED);
     state.lifecycle.block = None;
     Some(())

@@ -2,7 +2,7 @@
 
 use super::{state::Gate, wording};
 use crate::{
-    BlockKind, Command, Effect, Entry, Event, Fault, FaultClass, Job, Network, OnCrash, Outcome,
+    Backoff, BlockKind, Command, Effect, Entry, Event, Fault, FaultClass, Job, Network, OnCrash, Outcome,
     OutsideEffect, OutsideEvent, OutsidePrompt, Ownership, PermissionDecision, PromptEnd, Purpose,
     SandboxMode, Settings, Signals, Span, State, Step, Timestamp, Turn, Urgency, children,
     next::budgets,
@@ -13,6 +13,7 @@ use crate::{
 const MAX_LOSSES: u32 = 3;
 /// The same, whatever it finished between them.
 const CRASH_LOOP: u32 = 10;
+const AFTER_LOSS: Backoff = Backoff::new(Span::from_millis(250), Span::from_secs(60));
 /// An agent times its own commands, so this only catches one that hangs.
 const SILENCE_IN_CALL: Span = Span::from_secs(3600);
 /// The wait for a limit that still holds after the time that it named.
@@ -22,6 +23,7 @@ const LATE_RESET: Span = Span::from_secs(300);
 pub(crate) fn prompt(state: &State, turn: &Turn, now: Timestamp) -> Step {
     let request = &state.conversation.attempt.request;
     let stop = request.fault.as_ref().map(|fault| consequence(state, turn, fault));
+    let stop = stop.or_else(|| wait_for_reset(state, "a usage limit is reached, and no fallback can go on"));
     if let Some(event) = stop.or_else(|| budgets::before_request(state, now)) {
         return event.into();
     }
@@ -61,17 +63,18 @@ fn consequence(state: &State, turn: &Turn, fault: &Fault) -> Event {
         None => request.failures < MAX_LOSSES && request.all_failures < CRASH_LOOP,
     };
     let was_lost = fault.class == FaultClass::Transient;
-    if was_lost && state.settings.on_crash == OnCrash::AskUser {
+    if request.has_broken_rule || was_lost && state.settings.on_crash == OnCrash::AskUser {
         Event::blocked(BlockKind::Error, cause)
     } else if was_lost && has_tries {
-        Event::RetryPlanned {
-            delay_ms: Span::from_millis((125 << request.failures.min(9)).min(60_000)),
-            cause,
-        }
+        Event::RetryPlanned { delay_ms: AFTER_LOSS.delay(request.failures), cause }
     } else if attempt.model + 1 < state.alternatives() {
         Event::ModelSwitched { to: attempt.model + 1, cause }
-    } else if let Some(until_reset) = fault.retry_after {
-        after_limit(state, until_reset, cause)
+    } else if attempt.earliest_reset.is_some() && state.settings.wait_for_reset {
+        // The wait is the first choice's, so that all are tried in their order after it.
+        wait_for_reset(state, &cause).unwrap_or(Event::ModelSwitched { to: 0, cause })
+    } else if fault.retry_after.is_some() {
+        let advice = "`resume --wait-for-reset` goes on by itself once the limit has reset";
+        Event::blocked(BlockKind::Error, format!("{cause}\n{advice}."))
     } else if fault.class == FaultClass::Permanent {
         after_refusal(state, turn, cause)
     } else if was_lost {
@@ -81,14 +84,15 @@ fn consequence(state: &State, turn: &Turn, fault: &Fault) -> Event {
     }
 }
 
-/// The last agent has reached a usage limit that resets by itself.
-fn after_limit(state: &State, until_reset: Span, cause: String) -> Event {
-    if state.settings.wait_for_reset {
-        let delay_ms = if until_reset == Span::ZERO { LATE_RESET } else { until_reset + Span::from_secs(1) };
-        return Event::RetryPlanned { delay_ms, cause };
-    }
-    let advice = "`resume --wait-for-reset` goes on by itself once the limit has reset";
-    Event::blocked(BlockKind::Error, format!("{cause}\n{advice}."))
+/// The wait for a usage limit, once every agent has been tried.
+fn wait_for_reset(state: &State, cause: &str) -> Option<Event> {
+    let attempt = &state.conversation.attempt;
+    let until_reset = attempt
+        .earliest_reset
+        .filter(|_| attempt.model == 0 && state.settings.wait_for_reset)?
+        .since(state.time);
+    let delay_ms = if until_reset == Span::ZERO { LATE_RESET } else { until_reset + Span::from_secs(1) };
+    Some(Event::RetryPlanned { delay_ms, cause: cause.to_owned() })
 }
 
 /// The last agent has declined. The turn is removed only if that loses nothing.

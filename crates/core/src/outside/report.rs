@@ -126,8 +126,10 @@ pub enum PromptEnd {
     Interrupted,
     /// It died, fell silent or reported an error. Another try may work.
     Lost(String),
-    /// It is not installed, wants a login, or ignores the task's rules.
+    /// It is not installed, or wants a login.
     NeedsPerson(String),
+    /// It ran a call that the task's rules guard, without asking.
+    BrokeRule(String),
     /// It has reached a usage limit, and told when that resets.
     Limited { cause: String, resets_at: Timestamp },
 }

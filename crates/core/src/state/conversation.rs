@@ -177,6 +177,8 @@ pub struct Attempt {
     pub request: Request,
     pub outage: Option<Outage>,
     pub uncompacted: Option<Uncompacted>,
+    /// When the first of the usage limits that outside agents have met resets.
+    pub earliest_reset: Option<Timestamp>,
 }
 
 /// What undoes the compactions since the model's last reply. They may have been in vain: the message may
@@ -220,6 +222,8 @@ pub struct Request {
     /// Those of them that will not answer it, and why.
     pub unusable: Vec<(usize, Fault)>,
     pub has_dropped_reasoning: bool,
+    /// An outside agent ran a guarded call unasked. A person must hear of it, so no fallback takes over.
+    pub has_broken_rule: bool,
     pub overflows: u32,
     pub must_compact: bool,
     pub has_compacted: bool,
