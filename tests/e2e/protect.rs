@@ -99,3 +99,11 @@ fn a_merge_refuses_a_change_that_came_after_the_answer() {
     task.verb("merge").arg("--force").ok();
     assert_eq!(machine.read("tests/check.sh"), "exit 0\n");
 }
+
+#[test]
+fn a_glob_whose_folder_is_missing_gets_a_warning() {
+    let machine = with_tests(Machine::without_provider());
+    let warnings = |glob| machine.cli(&["spawn", "true", "--agent", "shell", "--protect", glob]).run().stderr;
+    warnings("test/**").assert_has("matches nothing yet");
+    warnings("tests/**").assert_lacks("matches nothing");
+}

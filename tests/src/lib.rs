@@ -1,4 +1,4 @@
-//! A kit for testing the `basis-tasks` binary from outside, as its users run it.
+//! A harness for testing the `basis-tasks` binary from outside, as its users run it.
 //!
 //! ```no_run
 //! use basis_tasks_tests::*;
@@ -16,7 +16,7 @@
 //! assert_eq!(command.runs(), 1);
 //! ```
 //!
-//! Tests wait on conditions with [`until`], never on time. The kit reads `/proc`, so it needs Linux.
+//! Tests wait on conditions with [`until`], never on time. It reads `/proc`, so it needs Linux.
 
 mod binary;
 mod command;

@@ -351,7 +351,8 @@ impl TaskReport {
             blocked_by: block.and(state.blocking_child().cloned()),
             wake_at: wait
                 .and_then(|(_, until)| until)
-                .or(pending.as_ref().and_then(|pending| pending.expires_at)),
+                .or(pending.as_ref().and_then(|pending| pending.expires_at))
+                .or(state.resumes_at()),
             pending,
             retry_at: retry.map(|retry| retry.at),
             asks_expired: lifecycle.approvals.expired,

@@ -6,18 +6,18 @@ use std::{
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
     thread,
-    time::Duration,
 };
 
-use basis_tasks_core::{Digest, State, TaskId, WorktreeSpec};
+use basis_tasks_core::{Backoff, Digest, Span, State, TaskId, WorktreeSpec};
 use basis_tasks_repo::{Checkout, Commit, Git, Worktree};
 use basis_tasks_runtime::internal;
 use basis_tasks_store::FileStore;
 
 use crate::{Epoch, Error, Result, host::end_commands, portable::CLONES};
 
-/// The pauses before a push or fetch is tried again. After the last, the task blocks.
-const PAUSES: [Duration; 3] = [Duration::from_millis(200), Duration::from_secs(2), Duration::from_secs(8)];
+/// How often a push or fetch is tried again. After that, the task blocks.
+const RETRIES: u32 = 4;
+const BACKOFF: Backoff = Backoff::new(Span::from_millis(500), Span::from_secs(8));
 
 /// A repository, and this host's clone of it.
 pub struct Remote {
@@ -73,9 +73,9 @@ impl Remote {
 }
 
 fn with_retries<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
-    PAUSES.iter().fold(attempt(), |outcome, pause| {
+    (1..=RETRIES).fold(attempt(), |outcome, failures| {
         outcome.or_else(|_| {
-            thread::sleep(*pause);
+            thread::sleep(BACKOFF.delay(failures).into());
             attempt()
         })
     })

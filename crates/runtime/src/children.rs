@@ -154,7 +154,7 @@ impl Watch {
         Self { next_poll: Instant::now() + POLL_INTERVAL }
     }
 
-    /// Waits until one of `children` owes an update that it will never send, and gives it.
+    /// Waits until one of `children` has an update due that it will never send, and gives it.
     pub async fn silent(&mut self, store: &dyn Store, parent: &State, children: &[TaskId]) -> ChildUpdate {
         loop {
             sleep_until(self.next_poll).await;
@@ -166,7 +166,7 @@ impl Watch {
     }
 }
 
-/// The update that a child owes `parent` and will never send, if there is one.
+/// The update for `parent` that is due from a child and will never be sent, if there is one.
 pub fn unsent_update(store: &dyn Store, parent: &State, id: &TaskId) -> Option<ChildUpdate> {
     let known = parent.lifecycle.children.by_id.get(id)?;
     if store.is_locked(id).unwrap_or(false) {

@@ -91,6 +91,13 @@ pub(crate) fn unseen_files(store: &dyn Store, after: &[TaskId]) -> Option<String
     ))
 }
 
+/// A warning if one of them is a batch with no tasks yet, which counts as done.
+pub(crate) fn empty_batch(store: &dyn Store, after: &[TaskId]) -> Option<String> {
+    let is_empty = |id: &&TaskId| store.load(id).is_ok_and(|(it, _)| it.is_batch() && it.parts().is_empty());
+    let batch = after.iter().find(is_empty)?;
+    Some(format!("the batch {batch} has no tasks yet, so this task does not wait for it"))
+}
+
 /// The task, and all that it came after, directly or not. A workflow or a batch counts with its children.
 pub(crate) fn with_predecessors(store: &dyn Store, task: &TaskId) -> BTreeSet<TaskId> {
     let (mut found, mut unread) = (BTreeSet::new(), vec![task.clone()]);

@@ -73,7 +73,7 @@ impl Launch {
 
     /// Prints the new task's id, or stays for its answer.
     pub fn follow(&self, context: &Context, spawned: &Spawned) -> anyhow::Result<Exit> {
-        introduce(context, spawned);
+        introduce(context, spawned, &self.after);
         let id = &spawned.id;
         if self.attach {
             if let Some(exit) = attach::to_prompt(context, id)? {
@@ -104,9 +104,10 @@ fn find_batch(context: &Context, name: &str) -> anyhow::Result<TaskId> {
 }
 
 /// Tells a person where the new task is. Scripts read its id from standard output.
-fn introduce(context: &Context, spawned: &Spawned) {
+fn introduce(context: &Context, spawned: &Spawned, after: &[String]) {
     let id = &spawned.id;
-    let made = if spawned.starts_at.is_some_and(|time| time > now()) { "Queued" } else { "Started" };
+    let is_for_later = !after.is_empty() || spawned.starts_at.is_some_and(|time| time > now());
+    let made = if is_for_later { "Queued" } else { "Started" };
     let first = match &spawned.model {
         _ if !spawned.is_new => format!("Task {id} has that key already, so nothing new was started."),
         Some((provider, model)) => format!("{made} task {id} with {model} ({provider})."),
@@ -119,6 +120,9 @@ fn introduce(context: &Context, spawned: &Spawned) {
     output::note(format!("{first}\n  {place}\n  watch: {}", context.command("attach", id)));
     if let Some(time) = spawned.starts_at {
         output::note(format!("  not before: {}", local_time(time, now())));
+    }
+    if spawned.is_new && !after.is_empty() {
+        output::note(format!("  after: {}", after.join(", ")));
     }
     spawned.policy.iter().for_each(|line| output::note(format!("  {line}")));
     spawned.warnings.iter().for_each(output::warning);

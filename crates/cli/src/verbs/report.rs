@@ -27,7 +27,8 @@ const WIDEST_LABEL: usize = 24;
 const DEFAULT_COLUMNS: usize = 80;
 const QUOTE_MARGIN: &str = "    │ ";
 const MAX_FINISHED: usize = 15;
-const ANSWER_LINES: usize = 2;
+/// The lines for all the answers that are ready, so that ten fit a screen. Each gets one or two.
+const ANSWER_LINES: usize = 10;
 const REASON_LINES: usize = 3;
 
 /// Tell what happened: what needs you, what is ready to merge, what failed, and the cost
@@ -113,6 +114,7 @@ impl Page {
             for at in 1..items.len() {
                 if items[at - 1].commands == items[at].commands && !items[at].commands.is_empty() {
                     (items[at - 1].commands, items[at - 1].quote) = Default::default();
+                    items[at - 1].facts += " · as the next";
                 }
             }
             Section { heading, tone, items, closing }
@@ -203,7 +205,10 @@ impl Item {
             (ReportSection::NeedsPerson, Some(call)) => {
                 (pending_call(call).split_once('\n').map(|(_, arguments)| arguments.to_owned()), REASON_LINES)
             }
-            (ReportSection::ReadyToMerge, _) => (entry.answer.clone(), ANSWER_LINES),
+            (ReportSection::ReadyToMerge, _) => {
+                let ready = report.tasks.iter().filter(|it| it.section == entry.section).count();
+                (entry.answer.clone(), (ANSWER_LINES / ready).clamp(1, 2))
+            }
             (ReportSection::Finished, _) => (entry.answer.clone().filter(|_| !entry.merged), 1),
             (ReportSection::Unfinished, _) => {
                 (entry.reason.clone().filter(|_| entry.blocked_by.is_none()), 1)

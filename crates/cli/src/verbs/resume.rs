@@ -66,13 +66,16 @@ fn resume(context: &Context, task: &TaskId, changes: &Changes) -> anyhow::Result
             after,
         ));
     }
+    // A command that is under way ends before the wait shows.
+    let is_put_off = after.waiting_on == Some(WaitingOn::Time)
+        || changes.options.at.is_some() && after.state == TaskState::Running;
     if before.state.is_finished() && after.state.is_finished() && after.run == before.run {
         let send = context.command("send", task);
         output::note(format!(
             "Task {task} is {}, with nothing left to do. To give it more: {send} TEXT",
             after.state
         ));
-    } else if let Some(time) = after.wake_at.filter(|_| after.waiting_on == Some(WaitingOn::Time)) {
+    } else if let Some(time) = after.wake_at.filter(|_| is_put_off) {
         output::note(format!("Task {task} waits until {}.", local_time(time, now())));
         if changes.options.at.is_some() {
             warn_if_no_service(context, time);
@@ -80,7 +83,8 @@ fn resume(context: &Context, task: &TaskId, changes: &Changes) -> anyhow::Result
             output::note(format!("To start it sooner: {} --at now", context.command("resume", task)));
         }
     } else {
-        output::note(format!("Task {task} goes on. To watch: {}", context.command("attach", task)));
+        let verb = if after.batch { "report" } else { "attach" };
+        output::note(format!("Task {task} goes on. To watch: {}", context.command(verb, task)));
     }
     Ok((Exit::Done, after))
 }

@@ -62,7 +62,8 @@ impl<'a> Importer<'a> {
         let mut project = project.unwrap_or_default();
 
         self.reader.is_gemini =
-            path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("settings.json"));
+            path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("settings.json"))
+                && !path.parent().is_some_and(|folder| folder.ends_with(".vscode"));
         let inputs = top.take(&["inputs"]).or(nested.take(&["inputs"]));
         self.reader.inputs = inputs.map(|(_, inputs)| input_defaults(inputs)).unwrap_or_default();
 
@@ -75,6 +76,9 @@ impl<'a> Importer<'a> {
         }
         if !has_servers {
             return Err(format!("it names no servers; {EXPECTED}"));
+        }
+        if entries.is_empty() && projects.is_some() {
+            self.warnings.push(format!("{}: it names no servers for this folder", path.display()));
         }
         self.add_servers(&entries);
 
@@ -93,6 +97,7 @@ impl<'a> Importer<'a> {
         }
 
         let ignored = top.rest().map(String::from).chain(nested.rest().map(|key| format!("mcp.{key}")));
+        let ignored = ignored.chain(project.rest().map(|key| format!("the project's {key}")));
         self.warnings
             .extend(table::ignoring(ignored).map(|warning| format!("{}: {warning}", path.display())));
         Ok(())

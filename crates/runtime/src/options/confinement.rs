@@ -8,7 +8,9 @@ use std::{
 };
 
 use basis_tasks_acp::{Footprint, counts_only_last_request, reports_cost, why_rules_cannot_hold};
-use basis_tasks_core::{Agent, OutsideAgent, Policy, SandboxMode, Settings, ToolSet};
+use basis_tasks_core::{
+    Agent, Budgets, OutsideAgent, Policy, SandboxMode, Settings, ToolSet, protect::Globs,
+};
 use basis_tasks_tools::Sandbox;
 
 use super::{Connections, Env};
@@ -73,7 +75,7 @@ fn is_same(a: &Path, b: &Path) -> bool {
 }
 
 /// Tells what a new task's sandbox, rules and budgets do not hold for its outside agents.
-pub(crate) fn caveats(settings: &Settings, env: &Env) -> Vec<String> {
+pub(crate) fn caveats(settings: &Settings, of_batch: &Budgets, env: &Env) -> Vec<String> {
     let Agent::Outside(agents) = &settings.agent else { return Vec::new() };
     let (policy, mut caveats) = (&settings.policy, Vec::new());
     for (index, agent) in agents.iter().enumerate() {
@@ -81,7 +83,9 @@ pub(crate) fn caveats(settings: &Settings, env: &Env) -> Vec<String> {
         if agents[..index].iter().any(|earlier| earlier.name == *name) {
             continue;
         }
-        caveats.extend(of_budgets(agent, settings));
+        caveats.extend(
+            of_budgets(agent, settings, &settings.budgets).or_else(|| of_budgets(agent, settings, of_batch)),
+        );
         if policy.sandbox != SandboxMode::Off {
             caveats.extend(of_sandbox(agent, settings, env));
         }
@@ -89,8 +93,27 @@ pub(crate) fn caveats(settings: &Settings, env: &Env) -> Vec<String> {
     caveats
 }
 
-fn of_budgets(agent: &OutsideAgent, settings: &Settings) -> Option<String> {
-    let (name, budgets) = (&agent.name, &settings.budgets);
+/// A warning for each `--protect` whose folder or file is not there, which is likely a slip.
+pub(crate) fn idle_protection(settings: &Settings) -> Vec<String> {
+    let globs = Globs::new(&settings.protect, &settings.workdir);
+    let bases = globs.included.iter().map(|(pattern, glob)| (pattern, glob.base(&settings.workdir)));
+    bases
+        .filter(|(_, base)| base.symlink_metadata().is_err())
+        .map(|(pattern, base)| {
+            format!("--protect '{pattern}' matches nothing yet: there is no {}", base.display())
+        })
+        .collect()
+}
+
+fn of_budgets(agent: &OutsideAgent, settings: &Settings, budgets: &Budgets) -> Option<String> {
+    let name = &agent.name;
+    let has_price = agent.model.as_ref().is_some_and(|model| settings.prices.contains_key(model));
+    if budgets.cost.is_some() && reports_cost(agent).is_none() && !has_price {
+        return Some(format!(
+            "if {name} reports no cost, the cost budget counts nothing for it; name a model that has a price \
+             with --model, or add --time-budget"
+        ));
+    }
     let counts_tokens =
         budgets.tokens.is_some() || budgets.cost.is_some() && reports_cost(agent) != Some(true);
     if counts_tokens && counts_only_last_request(agent) {
@@ -99,7 +122,10 @@ fn of_budgets(agent: &OutsideAgent, settings: &Settings) -> Option<String> {
              add --time-budget"
         ));
     }
-    (budgets.cost.is_some() && budgets.tokens.is_none() && budgets.time_ms.is_none()).then(|| {
+    (budgets.cost.is_some()
+        && budgets.tokens.is_none()
+        && budgets.time_ms.or(settings.budgets.time_ms).is_none())
+    .then(|| {
         format!("the cost of {name} may be known only as a turn ends; --time-budget limits one long turn")
     })
 }

@@ -26,7 +26,7 @@ use std::{ffi::OsString, path::PathBuf};
 pub use basis_tasks_model::Env;
 pub(crate) use batch::{check_for_batch, for_batch, price_for_batch};
 pub use config::Config;
-pub(crate) use confinement::caveats;
+pub(crate) use confinement::{caveats, idle_protection};
 pub(crate) use connections::Connections;
 pub(crate) use extras::{amend_extras, keep_secrets_on_server, share_a_server};
 pub use list::Options;

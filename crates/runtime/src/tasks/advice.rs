@@ -51,6 +51,9 @@ impl Tasks {
             TaskState::Failed if task.workflow.is_some() => {
                 return vec![resume("run what did not succeed", "")];
             }
+            TaskState::Failed if !task.batch && task.model.is_some() => {
+                return vec![line("tell it how to go on", "send", "TEXT")];
+            }
             TaskState::Damaged => return vec![line("save what is sound", "repair", "")],
             _ => return Vec::new(),
         }
@@ -117,7 +120,7 @@ impl Tasks {
             source.task.lineage.ancestors.iter().filter_map(|id| Some(self.store.load(id).ok()?.0));
         let owner = [source.clone()].into_iter().chain(ancestors).find_map(exhausted);
         // A cost budget also blocks when a reply has no price.
-        let unpriced = (source.conversation.attempt.spent.unpriced_steps > 0).then_some(BudgetKind::Cost);
+        let unpriced = (source.lifecycle.spent.unpriced_steps > 0).then_some(BudgetKind::Cost);
         Ok(owner.unwrap_or((source.task.id, unpriced)))
     }
 }

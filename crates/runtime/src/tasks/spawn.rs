@@ -133,7 +133,9 @@ impl Tasks {
         let parent = self.caller.as_ref().map(|parent| self.store.load(parent)).transpose()?;
         let mut draft = draft(&id, parent.as_ref().map(|(state, _)| state))?;
         let mut warnings = options::ask_context_windows(&mut draft.created, &draft.env);
-        warnings.extend(options::caveats(&draft.created.settings, &draft.env));
+        let batch = draft.created.lineage.batch.as_ref().map(|batch| self.store.load(batch)).transpose()?;
+        let shared = batch.map(|(batch, _)| batch.settings.budgets).unwrap_or_default();
+        warnings.extend(options::caveats(&draft.created.settings, &shared, &draft.env));
         warnings.append(&mut draft.warnings);
         let settings = &draft.created.settings;
         // A shell child inherits models, for its own children.
@@ -232,6 +234,10 @@ impl Tasks {
             children::adopt(parent, &keys, &mut created, &mut env)?;
         }
         let joined = spawn.batch.as_ref().map(|batch| self.join_batch(batch, &mut created)).transpose()?;
+        if spawn.after.is_empty() {
+            warnings.extend(options::idle_protection(&created.settings));
+        }
+        warnings.extend(dependencies::empty_batch(&*self.store, &spawn.after));
         let mut events = self.plan_history(spawn, instructions_span, &mut created, &mut env)?;
         events.extend(joined.into_iter().flatten());
         self.check_sandbox(id, &created.settings)?;

@@ -161,6 +161,9 @@ impl Tasks {
     /// What has changed since the task's settings were recorded, in sentences. The task keeps its settings.
     pub fn drift(&self, task: &TaskId) -> Result<Vec<String>> {
         let (state, _) = self.store.load(task)?;
+        if state.is_batch() {
+            return Ok(Vec::new());
+        }
         // A worktree's HEAD moves with the task's own commits, so it is the user's that counts.
         let checkout = state.lifecycle.history.worktree.as_ref().map(|worktree| &worktree.checkout);
         Ok(crate::options::drift(&state.task.sources, checkout.unwrap_or(&state.settings.workdir)))

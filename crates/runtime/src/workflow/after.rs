@@ -35,12 +35,24 @@ fn steps_in<'a>(workflow: &'a Workflow, names: &[StepName]) -> Vec<&'a Step> {
     names.iter().filter_map(|name| workflow.step(name.as_str())).flat_map(with_members).collect()
 }
 
+fn has_worktree(file: &WorkflowFile, step: &Step) -> bool {
+    step.flags.get("worktree").and_then(|it| it.value(&file.inputs)).is_some_and(|it| *it == true)
+}
+
+/// A warning for a workflow that has a check of its own, if a step works where that does not look.
+pub(super) fn unchecked_files(file: &WorkflowFile) -> Option<String> {
+    let step = file.workflow.steps().iter().find(|step| has_worktree(file, step))?;
+    Some(format!(
+        "the workflow's --check does not see the worktree of step `{}`; give that step a `check`, or use \
+         `merge --check`",
+        step.name
+    ))
+}
+
 /// A warning for each step with a worktree that needs another with one, and does not get its files.
 pub(super) fn lost_files(file: &WorkflowFile) -> impl Iterator<Item = String> {
     let workflow = &file.workflow;
-    let has_worktree = |step: &&Step| {
-        step.flags.get("worktree").and_then(|it| it.value(&file.inputs)).is_some_and(|it| *it == true)
-    };
+    let has_worktree = |step: &&Step| has_worktree(file, step);
     workflow.steps().iter().filter(has_worktree).filter_map(move |step| {
         let mut lost = steps_in(workflow, &step.needs);
         lost.retain(has_worktree);

@@ -146,6 +146,8 @@ impl Tasks {
         Connections { step_headers, ..Connections::of(&draft.env) }.save_in(&mut draft.env);
         let defined = Defined { workflow: Arc::new(steps), inputs: workflow.file.inputs.clone(), defaults };
         draft.warnings.extend(workflow.warnings());
+        let has_check = !draft.created.settings.checks.is_empty();
+        draft.warnings.extend(after::unchecked_files(&workflow.file).filter(|_| has_check));
         draft.events.push(Event::Defined(Box::new(defined)));
         let origin = std::path::absolute(spawn.workdir.unwrap_or(".".into()))
             .map_err(|cause| Error::system("find the working directory", cause))?;
