@@ -97,7 +97,7 @@ impl<'a> Importer<'a> {
         }
 
         let ignored = top.rest().map(String::from).chain(nested.rest().map(|key| format!("mcp.{key}")));
-        let ignored = ignored.chain(project.rest().map(|key| format!("the project's {key}")));
+        let ignored = ignored.chain(project.rest().map(|key| format!("projects.*.{key}")));
         self.warnings
             .extend(table::ignoring(ignored).map(|warning| format!("{}: {warning}", path.display())));
         Ok(())
