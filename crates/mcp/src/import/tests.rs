@@ -123,7 +123,10 @@ fn codex() {
     assert_eq!(endpoint(&servers["b"])[1], json!({"A": "1", "B": "/me", "Authorization": "Bearer t0k"}));
     assert_eq!(
         warnings,
-        ["the MCP server `b`: ignoring `tools`; to be asked before a call, use --ask-before"]
+        [
+            "config.toml: ignoring `projects.*.trust_level`",
+            "the MCP server `b`: ignoring `tools`; to be asked before a call, use --ask-before"
+        ]
     );
 }
 

@@ -106,7 +106,7 @@ impl std::ops::Deref for ReportEntry {
 pub struct ReportTotals {
     #[serde(flatten)]
     pub spent: Spent,
-    /// Tasks of outside agents, which do not tell what they spend.
+    /// Tasks of outside agents, which have told no cost.
     pub unmetered_tasks: usize,
     pub asks_expired: u32,
     pub crashes_survived: usize,
@@ -158,10 +158,13 @@ impl Tasks {
         let has_supervisor = self.store.remote_scheduler().is_some() || presence(&self.data_dir).is_running();
         // `resume` would lift the time of a resume for later, and on a parent it would reach paused children.
         let stranded = tasks.iter().filter(|entry| !has_supervisor && entry.state.is_working());
-        let stranded = stranded.min_by_key(|entry| (entry.wake_at.is_some(), !entry.children.is_empty()));
-        let start_supervisor = stranded.map(|entry| Advice {
+        let has_side_effect = |entry: &&ReportEntry| entry.wake_at.is_some() || !entry.children.is_empty();
+        let start_supervisor = stranded.min_by_key(has_side_effect).map(|entry| Advice {
             purpose: "start one".to_owned(),
-            command: format!("{} resume {}", query.program, entry.id),
+            command: match has_side_effect(&entry) {
+                true => format!("{} supervise", query.program),
+                false => format!("{} resume {}", query.program, entry.id),
+            },
         });
         Ok(Report { since, tasks, merge, start_supervisor, totals })
     }

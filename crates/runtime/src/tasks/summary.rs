@@ -59,7 +59,7 @@ impl Details {
         let worktree = lifecycle.history.worktree.as_ref();
         Self {
             own_spent,
-            is_unmetered: matches!(settings.agent, Agent::Outside(_)),
+            is_unmetered: matches!(settings.agent, Agent::Outside(_)) && state.lifecycle.spent.cost.is_none(),
             children: lifecycle.children.by_id.iter().map(|(id, child)| (id.clone(), child.spent)).collect(),
             copy_of: worktree
                 .and_then(|it| Some(it.checkout.join(settings.workdir.strip_prefix(&it.root).ok()?))),
