@@ -1,6 +1,6 @@
-//! Shortening text, and writing a conversation out for another model to read.
+//! Shortening text, making it safe to show, and writing a conversation out for another model to read.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, fmt::Write, sync::Arc};
 
 use crate::{Entry, Part};
 
@@ -12,6 +12,32 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     let head = &text[..text.floor_char_boundary(limit / 2)];
     let tail = &text[text.ceil_char_boundary(text.len() - limit / 2)..];
     format!("{head} […{} bytes left out…] {tail}", text.len() - head.len() - tail.len()).into()
+}
+
+/// Whether a terminal would act on the character, or it could hide or reorder what is around it.
+fn is_harmful(c: char) -> bool {
+    let is_unseen = matches!(
+        c,
+        '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}'
+    );
+    is_unseen || (c.is_control() && c != '\n' && c != '\t')
+}
+
+/// Spells out each control character but newline and tab, so that nothing is hidden and nothing acts.
+pub fn exactly(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_harmful) {
+        return text.into();
+    }
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let _ = match c {
+            _ if !is_harmful(c) => shown.write_char(c),
+            '\r' => shown.write_str("\\r"),
+            _ if c.is_ascii() => write!(shown, "\\x{:02x}", u32::from(c)),
+            _ => write!(shown, "{}", c.escape_unicode()),
+        };
+    }
+    shown.into()
 }
 
 /// The entries as plain text of about `limit` bytes. Long items give way first.

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+pub use basis_tasks_core::exactly;
 use basis_tasks_core::{
-    CallId, Level, MessageId, SHELL, SandboxMode, TaskId, TaskReport,
+    BudgetKind, CallId, Level, MessageId, PlanStep, SHELL, SandboxMode, TaskId, TaskReport,
     children::BlockCause,
-    rules::{Decision, Target},
+    rules::{Cause, Decision, Finding, Target},
     workflow::StepName,
 };
 use basis_tasks_repo::{Checkout, Git};
@@ -34,6 +35,26 @@ pub fn blocker(tasks: &Tasks, task: &TaskId) -> Result<TaskId> {
 /// What a person can do about a task that has stopped. `program` is how each command begins.
 pub fn advice(tasks: &Tasks, task: &TaskReport, program: &str) -> Vec<Advice> {
     tasks.advice(task, program)
+}
+
+/// The budget that blocks `task`, and whose it is: its own, an ancestor's or a descendant's.
+pub fn spent_budget(tasks: &Tasks, task: &TaskId) -> Result<(TaskId, Option<BudgetKind>)> {
+    tasks.spent_budget(task)
+}
+
+/// The task's plan, as its model last gave it.
+pub fn plan(tasks: &Tasks, task: &TaskId) -> Result<Vec<PlanStep>> {
+    Ok(tasks.store.load(task)?.0.conversation.plan)
+}
+
+/// The rule that asks before every call of `tool`, in the task whose call holds this one up.
+/// A block's reason names only the other kinds of rule.
+pub fn rule_on_tool(tasks: &Tasks, task: &TaskId, tool: &str) -> Result<Option<Cause>> {
+    let policy = tasks.store.load(&blocker(tasks, task)?)?.0.settings.policy;
+    Ok(match policy.judge(tool, Target::Other("")) {
+        Decision::Ask(cause) if cause.finding == Finding::Tool => Some(cause),
+        _ => None,
+    })
 }
 
 /// The call with this id of ours, or else the open call to which the model gave this id.

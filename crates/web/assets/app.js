@@ -33,13 +33,17 @@ export function showOffline(isOffline, cause = "The server does not answer. Reco
   notice.hidden = !isOffline;
 }
 
+// `randomUUID` is missing on plain HTTP, as over a private network.
+export const newKey = () => `web-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+
 /**
  * Gives the reply's JSON (`{}` if it has none), or shows the problem and gives `null`.
  * @param {string} path Under /api/v1, with or without that prefix.
  * @param {object} [body]
+ * @param {typeof showProblem} [show]
  * @returns {Promise<any>}
  */
-export async function post(path, body = {}) {
+export async function post(path, body = {}, show = showProblem) {
   element("#problem").hidden = true;
   try {
     const response = await fetch(path.startsWith("/api/") ? path : `/api/v1${path}`, {
@@ -50,9 +54,9 @@ export async function post(path, body = {}) {
     // A proxy's error is no JSON.
     const reply = (await response.json().catch(() => null)) ?? {};
     if (response.ok) return reply;
-    showProblem(reply.error ?? `The server answered ${response.status}.`, reply.hint);
+    show(reply.error ?? `The server answered ${response.status}.`, reply.hint);
   } catch {
-    showProblem("The server did not answer.", "See whether this took effect before you try it again.");
+    show("The server did not answer.", "See whether this took effect before you try it again.");
   }
   return null;
 }

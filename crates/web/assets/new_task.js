@@ -1,13 +1,10 @@
 // @ts-check
 // Sends the form for a new task to the API.
 
-import { element, post } from "./app.js";
+import { element, newKey, post } from "./app.js";
 
 const form = /** @type {HTMLFormElement} */ (element("#new-task"));
 const button = /** @type {HTMLButtonElement} */ (element("#new-task button"));
-
-// `randomUUID` is missing on plain HTTP, as over a private network.
-const newKey = () => `web-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
 
 // Sending the same form again, after an answer was lost, finds the task that it made.
 let key = newKey();

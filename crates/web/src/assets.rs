@@ -17,6 +17,9 @@ pub(crate) async fn serve(Path(name): Path<String>) -> Response {
         "home.css" => (CSS, include_str!("../assets/home.css")),
         "home.js" => (SCRIPT, include_str!("../assets/home.js")),
         "new_task.js" => (SCRIPT, include_str!("../assets/new_task.js")),
+        "task.css" => (CSS, include_str!("../assets/task.css")),
+        "task.js" => (SCRIPT, include_str!("../assets/task.js")),
+        "changes.js" => (SCRIPT, include_str!("../assets/changes.js")),
         _ => return StatusCode::NOT_FOUND.into_response(),
     };
     ([(CONTENT_TYPE, media_type)], content).into_response()

@@ -7,43 +7,17 @@ mod task;
 use std::{
     borrow::Cow,
     env,
-    fmt::{Display, Write},
+    fmt::Display,
     io::{self, IsTerminal},
     os::fd::AsFd,
 };
 
-pub use basis_tasks_runtime::cli::shell_word;
+pub use basis_tasks_runtime::cli::{exactly, shell_word};
 pub use task::{
     activity, ago, cached_share, cost, local_time, now, pending_call, progress, rounds, step_lines, tone_of,
     totals,
 };
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
-
-/// Whether a terminal would act on the character, or let it hide or reorder what is around it.
-fn is_harmful(c: char) -> bool {
-    let is_unseen = matches!(
-        c,
-        '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}'
-    );
-    is_unseen || (c.is_control() && c != '\n' && c != '\t')
-}
-
-/// Spells out each control character but newline and tab, so that nothing is hidden and nothing acts.
-pub fn exactly(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_harmful) {
-        return text.into();
-    }
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        let _ = match c {
-            _ if !is_harmful(c) => shown.write_char(c),
-            '\r' => shown.write_str("\\r"),
-            _ if c.is_ascii() => write!(shown, "\\x{:02x}", u32::from(c)),
-            _ => write!(shown, "{}", c.escape_unicode()),
-        };
-    }
-    shown.into()
-}
 
 /// Like [`exactly`], but CRLF is just the end of a line.
 pub fn harmless(text: &str) -> Cow<'_, str> {

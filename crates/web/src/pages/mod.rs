@@ -1,10 +1,10 @@
 //! The pages, rendered on the server. They change things only through the API.
 
-#[allow(dead_code, reason = "for the page of a task")]
 mod graph;
 mod home;
 mod new_task;
 mod overview;
+mod task;
 mod timeline;
 
 use std::time::SystemTime;
@@ -20,6 +20,7 @@ pub(crate) fn router() -> Router<App> {
         .route("/report", get(home::fragment))
         .route("/new", get(new_task::page))
         .layer(Extension(overview::Cache::default()))
+        .merge(task::router())
         .route("/assets/{name}", get(assets::serve))
 }
 
