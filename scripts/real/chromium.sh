@@ -11,7 +11,7 @@ if ! find_browser >/dev/null && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/n
     DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends chromium
 fi
 if ! browser=$(find_browser); then
-    echo "The exported page is tested in Chromium or Chrome, and neither is on PATH." >&2
+    echo "Pages are tested in Chromium or Chrome, and neither is on PATH." >&2
     echo "Install one (\`sudo apt-get install chromium\`), then run this again." >&2
     exit 1
 fi

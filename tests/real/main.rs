@@ -9,6 +9,7 @@ mod outside_agents;
 mod packages;
 mod shells;
 mod vendor_sdks;
+mod web;
 
 use std::path::PathBuf;
 
