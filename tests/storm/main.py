@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
+from signal import SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM, signal
 
 from faults import FAULTS
 from jobs import JOBS, Job
@@ -96,6 +96,9 @@ def work(machine: Machine, jobs: Iterator[Job], must_end: threading.Event) -> Co
 def run_storm(machine: Machine, signals: int, jobs: list[Job], users: int) -> bool:
     began, must_end, turns = time.monotonic(), threading.Event(), itertools.cycle(jobs)
     storm = machine.storm
+    # The jobs under way end in peace, and what was done so far is told.
+    for number in (SIGINT, SIGTERM):
+        signal(number, lambda *_: must_end.set())
     with ThreadPoolExecutor(users) as pool:
         workers = [pool.submit(work, machine, turns, must_end) for _ in range(users)]
         try:
