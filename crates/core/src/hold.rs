@@ -86,11 +86,11 @@ pub(crate) fn on_time(state: &State, now: Timestamp) -> Option<Event> {
     Some(if state.is_halted() { Event::Resumed(Resume::default()) } else { Event::Tick })
 }
 
-/// `--deadline` passes for a task that has not begun, too.
+/// `--deadline` passes for a task that has not begun, too. A listener's runs only from each message's start.
 fn deadline_before_start(state: &State) -> Option<Timestamp> {
     let is_waiting = !state.is_halted() && state.lifecycle.queue.held_prompt().is_some()
         || dependencies::wait(state).is_some();
-    Some(state.settings.budgets.deadline.filter(|_| is_waiting)?.at)
+    Some(state.settings.budgets.deadline.filter(|_| is_waiting && !state.settings.listener)?.at)
 }
 
 /// Takes in an event, after the rest of the state has.

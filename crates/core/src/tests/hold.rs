@@ -3,6 +3,7 @@
 use super::*;
 use crate::{
     children::{ChildState, Condition},
+    dependencies::DependencyEvent,
     schedule::{Demand, Need, need},
 };
 
@@ -129,6 +130,18 @@ fn a_deadline_blocks_a_task_that_has_not_begun() {
     assert_eq!(task.start_agent().skip_wait(), HOUR);
     assert_eq!(next_step(&mut task), "blocked on Budget");
     assert_eq!(leave(&mut task), Need::Idle);
+}
+
+#[test]
+fn a_listeners_deadline_does_not_pass_while_it_waits_for_another_task() {
+    let mut settings = Settings { listener: true, ..with_models(&["first"]) };
+    settings.budgets.deadline = Some(Deadline { at: after(1), after_ms: HOUR });
+    let mut task = Driver::created(Created::new(TaskId::from_seed("task"), "", settings, Default::default()));
+    task.record(DependencyEvent::Declared { tasks: vec![TaskId::from_seed("earlier")] }.into());
+    task.advance(HOUR + HOUR).record(Event::Received(UserMessage::new("a".to_owned().into(), "a").into()));
+
+    assert_eq!(next_deadline(&task.state), None, "an agent would spin on a time that has passed");
+    assert_eq!(need(&task.state, false, task.now), Need::OnInput);
 }
 
 #[test]
