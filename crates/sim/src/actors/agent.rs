@@ -87,6 +87,10 @@ impl Host for SimHost<'_> {
     }
 
     async fn sleep(&self, limit: Option<Span>) -> Wake {
+        // A step, so that a loop which only sleeps for no time is found to spin.
+        if limit == Some(Span::ZERO) {
+            drop(self.process.look());
+        }
         // As in the real host, a long wait looks at the time again.
         let limit = limit.map(|limit| limit.min(Span::from_secs(10)));
         let woken = self.process.until(limit, |machine| {

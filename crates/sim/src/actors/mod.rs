@@ -8,11 +8,11 @@ mod people;
 mod senders;
 mod supervisor;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use basis_tasks_core::{Span, Step, TaskId, next};
+use basis_tasks_core::{Span, State, Step, TaskId, next};
 use basis_tasks_runtime::engine::Clock;
-use basis_tasks_store::{Result, Store};
+use basis_tasks_store::{Disk, Result, Stat, Store};
 pub use keepers::Sockets;
 
 use crate::{
@@ -120,6 +120,7 @@ fn inject_fault(machine: &mut Machine) {
 
 /// A person fixes what can be fixed, until every task is at rest. Then the supervisor is stopped.
 pub fn run_to_rest(driver: &Process) -> Result<()> {
+    let mut states = States::default();
     for round in 0..MAX_FIX_ROUNDS {
         supervisor::ensure_running(&mut *driver.here()?);
         let mut is_at_rest =
@@ -127,8 +128,15 @@ pub fn run_to_rest(driver: &Process) -> Result<()> {
         for task in driver.store().ids()? {
             if driver.store().is_locked(&task)? {
                 is_at_rest = false;
-            } else if !is_finished(driver, &task)? {
-                is_at_rest = false;
+                continue;
+            }
+            let state = states.load(driver, &task)?;
+            let needs_room = driver.store().storage_block(&task)?.is_some();
+            if !needs_room && is_finished(driver, state)? {
+                continue;
+            }
+            is_at_rest = false;
+            if needs_room || state.is_halted() {
                 let verb = driver.here()?.start(Role::Verb, move |verb| people::fix(verb, &task));
                 wait_for_exit(driver, verb)?;
             }
@@ -143,11 +151,22 @@ pub fn run_to_rest(driver: &Process) -> Result<()> {
     Ok(())
 }
 
-fn is_finished(driver: &Process, task: &TaskId) -> Result<bool> {
-    let store = driver.store();
-    let (state, _) = store.load(task)?;
-    Ok(state.task_state(false, driver.now()).is_finished()
-        && next(&state, driver.now()) == Step::Rest
-        && !store.has_mail(task)?
-        && store.storage_block(task)?.is_none())
+/// Reading logs is most of a run's time, and most rounds only wait for a timer.
+#[derive(Default)]
+struct States(BTreeMap<TaskId, (Option<Stat>, State)>);
+
+impl States {
+    fn load(&mut self, driver: &Process, task: &TaskId) -> Result<&State> {
+        let stat = driver.stat(&driver.store().paths(task).log).ok();
+        if self.0.get(task).is_none_or(|(known, _)| *known != stat) {
+            self.0.insert(task.clone(), (stat, driver.store().load(task)?.0));
+        }
+        Ok(&self.0[task].1)
+    }
+}
+
+fn is_finished(driver: &Process, state: &State) -> Result<bool> {
+    Ok(state.task_state(false, Clock::now(driver)).is_finished()
+        && next(state, Clock::now(driver)) == Step::Rest
+        && !driver.store().has_mail(&state.task.id)?)
 }

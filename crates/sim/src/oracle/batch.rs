@@ -13,14 +13,16 @@ pub fn judge(batch: &State, logs: &BTreeMap<TaskId, Vec<Record>>, tally: &mut Ta
     let (mut has_failure, mut has_withdrawal) = (false, false);
     for (child, log) in logs.iter().filter(|(task, _)| **task != batch.task.id) {
         require!(known.contains(child), "batches: the batch never hears of {child}");
-        let mut is_answered = true;
+        let (mut is_answered, mut settings) = (true, None);
         for Record { seq, event, .. } in log {
             match event {
+                Event::Created(created) => settings = Some(&created.settings),
                 Event::TurnEnded { outcome, .. } => is_answered = outcome.is_answer(),
                 Event::Withdrawn { .. } => has_withdrawal = true,
+                // A resume for later repeats the settings.
                 Event::Resumed(resume) => {
                     require!(
-                        resume.settings.is_none(),
+                        resume.settings.is_none() || resume.settings.as_deref() == settings,
                         "batches: record {seq} changes the settings of {child}"
                     )
                 }
