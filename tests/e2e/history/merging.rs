@@ -329,3 +329,17 @@ fn diff_shows_what_a_merge_would_bring() {
     assert_eq!(task.verb("merge").json()["files"][0]["insertions"], 2);
     assert_eq!(task.verb("diff").ok(), "");
 }
+
+#[test]
+fn a_check_whose_keeper_is_killed_lands_nothing_and_is_no_failure_of_the_work() {
+    let machine = machine_with_repository();
+    let task = worked(&machine, "touch b", &[]);
+
+    // It ignores SIGTERM, so ending it takes a while.
+    let check = "trap '' TERM; kill -9 $PPID; sleep 600";
+    task.verb("merge").args(&["--check", check]).fails(125).assert_has("its keeper was killed");
+
+    assert!(!machine.has("b"));
+    task.verb("merge").args(&["--check", "true"]).ok();
+    assert!(machine.has("b"));
+}

@@ -15,7 +15,7 @@ use basis_tasks_store::Paths;
 use basis_tasks_tools::{KeeperSetup, Keepers, Mask, Sandbox, end_orphans};
 
 use crate::{
-    Env, Error, Result, Tasks, launch,
+    Env, Error, ErrorKind, Result, Tasks, launch,
     options::Connections,
     sandbox::sandbox_of,
     tasks::history::files::{adopt_identity, moved, spec_of},
@@ -129,16 +129,25 @@ impl<'a> Commands<'a> {
         let (folder, stop) = (self.started.replace(self.started.get() + 1), self.stop);
         let finished = block_on(async || {
             let mut keepers = Keepers::new(launch.keeper.clone());
-            while !stop.load(Ordering::Relaxed) {
-                let run = keepers.run(folder, job, launch.sandbox.as_ref());
-                if let Ok(finished) = tokio::time::timeout(STOP_POLL, run).await {
-                    return finished;
+            let until_stopped = async {
+                while !stop.load(Ordering::Relaxed) {
+                    tokio::time::sleep(STOP_POLL).await;
                 }
+            };
+            tokio::select! {
+                biased;
+                () = until_stopped => {}
+                finished = keepers.run(folder, job, launch.sandbox.as_ref()) => return finished,
             }
             keepers.stop(folder, false).await
         });
         let finished =
             finished.map_err(|cause| Error::system("run a command on the merged result", cause))?;
+        // That says nothing of the work, so it must not pass for a failed check.
+        if finished.exit == Exit::Unknown {
+            let cause = "a command on the merged result was cut off, since its keeper was killed";
+            return Err(Error::new(ErrorKind::System, cause).with_hint("run `merge` again"));
+        }
         Ok((finished.exit != Exit::Code(0)).then(|| finished.describe()))
     }
 }
