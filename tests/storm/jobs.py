@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ledger import WORK_FILE, Call, Command, Message, require
-from user import NEEDS_PERSON, REFUSED, User
+from user import CANNOT, NEEDS_PERSON, REFUSED, User
 
 Job = Callable[[User], None]
 
@@ -136,7 +136,8 @@ def merge(user: User) -> None:
     # So that the merge is no mere fast-forward.
     user.git("commit", "--quiet", "--allow-empty", "--message=Meanwhile")
     flags = random.choice([[], ["--squash"], [f"--check=test -s {WORK_FILE}"]])
-    user.type("merge", task, *flags)
+    while (merged := user.type("merge", task, *flags, codes=(0, CANNOT))).code:
+        require("keeper" in merged.errors and user.keeper_kills(), 5, merged.errors)
     landed = user.git("show", f"HEAD:{WORK_FILE}")
     require(landed == work, 3, f"it is merged, but {landed!r} landed in place of {work!r}")
     changes = user.git("status", "--porcelain")

@@ -129,7 +129,7 @@ def main() -> int:
     add = parser.add_argument
     add("--binary", required=True, help=argparse.SUPPRESS)
     add("--signals", type=int, default=20_000, help="how many to send (default: 20000)")
-    add("--users", type=int, default=8, help="how many jobs go on at once (default: 8)")
+    add("--users", type=int, default=6, help="how many jobs go on at once (default: 6)")
     add("--job", action="append", choices=names, help="only this kind of job; repeatable")
     add("--plant-faults", action="store_true", help="show that the checks can fail")
     flags = parser.parse_args()

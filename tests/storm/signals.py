@@ -14,7 +14,7 @@ from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM, Signals
 JOB_VARIABLE = "STORM_JOB"
 ROLES = {"__supervisor": "supervisor", "__agent": "agent", "__keeper": "keeper"}
 # The chance at each look that a process gets a signal. Some verbs must get through.
-CHANCES = {"supervisor": 0.04, "agent": 0.12, "keeper": 0.1, "reading verb": 0.005, "verb": 0.06}
+CHANCES = {"supervisor": 0.2, "agent": 0.5, "keeper": 0.4, "reading verb": 0.03, "verb": 0.15}
 READING_VERBS = {"wait", "status", "checkpoints", "verify"}
 # In /proc/PID/stat: forked, and yet to become another program, such as a command's shell.
 PF_FORKNOEXEC = 0x40

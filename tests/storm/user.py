@@ -161,6 +161,11 @@ class User:
                 self.tally[f"command: {command.check_as_call(self.keeper_kills())}"] += 1
         for task in self.tasks:
             self.type("verify", task)
+        # The list comes from an index, which a killed process must not leave behind the logs.
+        listed = {status["id"]: status["answer"] for status in self.json("list")}
+        for task in self.tasks:
+            answer = self.json("status", task)["answer"]
+            require(listed.get(task, "") == answer, 5, f"`list` lacks the answer of {task}")
 
     def remove_tasks(self) -> None:
         for task in reversed(self.tasks):
