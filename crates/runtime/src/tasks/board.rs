@@ -7,6 +7,7 @@ use basis_tasks_core::{Span, TaskId, TaskReport};
 use super::{
     Tasks,
     index::{Index, Row},
+    status::start_of_last,
     summary::{Reading, Stamp},
 };
 use crate::{
@@ -22,7 +23,8 @@ const SETTLING: Span = Span::from_secs(60);
 pub struct Board {
     tasks: Tasks,
     entries: HashMap<TaskId, Entry>,
-    max_finished: usize,
+    /// Which finished tasks it has: so many of the latest, and all of this period.
+    finished: (usize, Span),
     left_out: usize,
 }
 
@@ -40,15 +42,20 @@ type Marks = [Option<(u64, SystemTime)>; 3];
 impl Tasks {
     /// Empty until it is [refreshed](Board::refresh).
     pub fn board(&self) -> Board {
-        Board { tasks: self.clone(), entries: HashMap::new(), max_finished: usize::MAX, left_out: 0 }
+        Board {
+            tasks: self.clone(),
+            entries: HashMap::new(),
+            finished: (usize::MAX, Span::ZERO),
+            left_out: 0,
+        }
     }
 }
 
 impl Board {
-    /// Lets it leave out all finished tasks but the `count` that finished last.
+    /// Lets it leave out the finished tasks that are neither among the latest `count` nor of the last `period`.
     #[must_use]
-    pub fn with_latest_finished(self, count: usize) -> Self {
-        Self { max_finished: count, ..self }
+    pub fn with_latest_finished(self, count: usize, period: Span) -> Self {
+        Self { finished: (count, period), ..self }
     }
 
     /// Tells whether anything has changed.
@@ -92,9 +99,11 @@ impl Board {
     fn select(&self, rows: &[Row]) -> Vec<usize> {
         let (mut finished, others): (Vec<_>, Vec<_>) =
             (0..rows.len()).partition(|at| rows[*at].finished().is_some());
-        if finished.len() > self.max_finished {
-            finished.select_nth_unstable_by_key(self.max_finished, |at| (Reverse(rows[*at].updated), *at));
-            finished.truncate(self.max_finished);
+        let (since, count) = (start_of_last(self.finished.1), self.finished.0);
+        let count = count.max(finished.iter().filter(|at| rows[**at].updated > since).count());
+        if finished.len() > count {
+            finished.select_nth_unstable_by_key(count, |at| (Reverse(rows[*at].updated), *at));
+            finished.truncate(count);
         }
         [others, finished].concat()
     }

@@ -23,6 +23,8 @@ use crate::{ApiError, App};
 pub(super) const PERIOD: Span = Span::from_secs(24 * 3600);
 /// Tasks without a parent that are reported on, the most urgent first. Each may cost some runs of git.
 const MAX_ROOTS: usize = 200;
+/// So many finished tasks are read even if they are older than the period, for their folders.
+const MIN_FINISHED: usize = 1000;
 const MAX_FOLDERS: usize = 20;
 /// A request that has waited this long for a refresh gets the overview before it.
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(100);
@@ -113,11 +115,16 @@ impl Reader {
     }
 
     fn read(&mut self, tasks: &Tasks) -> Result<Overview> {
-        let board = self.board.get_or_insert_with(|| tasks.board());
+        let board =
+            self.board.get_or_insert_with(|| tasks.board().with_latest_finished(MIN_FINISHED, PERIOD));
         board.refresh()?;
         let had_supervisor = board.has_supervisor();
         let all: BTreeMap<_, _> = board.reports().map(|task| (&task.id, task)).collect();
-        let mut overview = Overview { task_count: all.len(), folders: folders(&all), ..Overview::default() };
+        let mut overview = Overview {
+            task_count: all.len() + board.left_out(),
+            folders: folders(&all),
+            ..Overview::default()
+        };
         let mut known = std::mem::take(&mut self.families);
         for (rank, (root, members)) in current_families(&all, now()).into_iter().enumerate() {
             if rank >= MAX_ROOTS {
