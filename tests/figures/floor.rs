@@ -2,26 +2,15 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::LazyLock;
 use std::thread;
 use std::time::Instant;
 
-use basis_tasks_tests::{Machine, Value, json};
+use basis_tasks_tests::{Machine, Value, json, until};
 
 use crate::measure::ms;
 
 pub const COMMAND: &str = "seq 1 50";
 pub const ROUNDS: usize = 200;
-
-static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
-    let program = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("floor");
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/figures/floor.c");
-    let built = Command::new("cc").args(["-O2", "-Wall", "-Wextra", source, "-o"]).arg(&program).status();
-    assert!(built.is_ok_and(|status| status.success()), "`cc` cannot build the floor");
-    program
-});
 
 /// A tool's name, and its arguments.
 type Call = (&'static str, Value);
@@ -33,9 +22,11 @@ pub fn shell_call() -> Call {
 /// With the shell that a model's commands get, and the environment of the other measurements.
 pub fn round_ms() -> f64 {
     let machine = Machine::new();
+    machine.write("floor.c", include_str!("floor.c"));
+    machine.command("cc").args(&["-O2", "-Wall", "-Wextra", "-Werror", "floor.c", "-o", "floor"]).ok();
     mean_round_ms(shell_call(), |url| {
         let port = url.trim_end_matches("/v1").rsplit(':').next().expect("a port");
-        machine.command(&*PROGRAM).args(&[port, "bash", COMMAND]).timed();
+        machine.command(machine.work.join("floor")).args(&[port, "bash", COMMAND]).timed();
     })
 }
 
@@ -52,6 +43,7 @@ pub fn mean_round_ms((tool, arguments): Call, run: impl FnOnce(&str)) -> f64 {
     let url = format!("http://{}/v1", listener.local_addr().unwrap());
     let model = thread::spawn(move || serve(&listener, &replies));
     run(&url);
+    until("the model has had all its requests", || model.is_finished());
     let (times, last_body) = model.join().unwrap();
     assert!(String::from_utf8_lossy(&last_body).contains(r"49\n50"), "the command's output was not sent");
     ms(times[ROUNDS] - times[0]) / ROUNDS as f64
