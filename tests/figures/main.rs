@@ -3,6 +3,7 @@
 mod chart;
 mod floor;
 mod lists;
+mod long_log;
 mod measure;
 mod peer;
 mod scale;
@@ -19,6 +20,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("latency", speed::latency),
     ("memory", speed::memory),
     ("history", scale::history),
+    ("long_log", long_log::all),
     ("listener", scale::listener),
     ("crowd", scale::crowd),
     ("stored", scale::stored),

@@ -12,7 +12,7 @@ pub struct Replayer {
     kept: BTreeMap<Seq, Conversation>,
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReplayError {
     #[error("the log does not begin with the record of its creation")]
     NoBeginning,
@@ -20,6 +20,8 @@ pub enum ReplayError {
     OutOfOrder { expected: Seq, found: Seq },
     #[error("record {seq} cannot follow those before it: {cause}")]
     Invalid { seq: Seq, cause: InvalidEvent },
+    #[error("the log lost record {0} while it was being read; try again")]
+    Shortened(Seq),
     /// Start over, [keeping](Replayer::keeping) every record that the log returns to.
     #[error("a record returns to record {0}, which is not at hand")]
     NeedsHistory(Seq),

@@ -25,19 +25,25 @@ impl Follower {
     /// Stands after the last record.
     pub fn from_now(store: &Arc<dyn Store>, id: &TaskId) -> Result<Self> {
         let (state, position) = store.load(id)?;
-        Ok(Self {
-            store: store.clone(),
-            id: id.clone(),
-            replayer: Replayer::from_state(state),
-            position,
-            subscription: None,
-        })
+        Ok(Self::at(store, id, Replayer::from_state(state), position))
+    }
+
+    /// Stands shortly before the end of a long log, and at the start of any other.
+    pub fn from_near_end(store: &Arc<dyn Store>, id: &TaskId) -> Result<Self> {
+        match store.load_near_end(id)? {
+            Some((state, position)) => Ok(Self::at(store, id, Replayer::from_state(state), position)),
+            None => Self::from_start(store, id),
+        }
     }
 
     /// Stands after the first record, the task's creation.
     pub fn from_start(store: &Arc<dyn Store>, id: &TaskId) -> Result<Self> {
         let (replayer, position) = replay(&**store, id, Replayer::new(), 1)?;
-        Ok(Self { store: store.clone(), id: id.clone(), replayer, position, subscription: None })
+        Ok(Self::at(store, id, replayer, position))
+    }
+
+    fn at(store: &Arc<dyn Store>, id: &TaskId, replayer: Replayer, position: Position) -> Self {
+        Self { store: store.clone(), id: id.clone(), replayer, position, subscription: None }
     }
 
     pub fn state(&self) -> &State {

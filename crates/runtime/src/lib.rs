@@ -81,7 +81,9 @@ pub use options::{AgentKind, Effort, Env, Options};
 #[doc(hidden)]
 pub use options::{BadSetting, Config};
 pub use repair::{LogProblem, Repaired, Verified};
-pub use tasks::history::{Diff, FileChange, MergeOptions, MergeProgress, Merged, Rewound, Transcript};
+pub use tasks::history::{
+    Diff, Entries, FileChange, MergeOptions, MergeProgress, Merged, Rewound, Transcript,
+};
 pub use tasks::{
     Advice, Board, Changes, Feed, Filter, InboxItem, Message, MessageState, Places, Replied, Spawn, Spawned,
     Status, Sweep, Swept, TakenUp, Tasks, Waited,
@@ -95,7 +97,7 @@ pub use workflow::Workflow;
 pub mod store {
     pub use basis_tasks_core::{Digest, Mail, PendingReply, Receipt, Record, State};
     pub use basis_tasks_store::{
-        Accepted, Audience, Error, FileStore, Journal, Paths, Position, Result, Store, Subscription, Visit,
-        Waiting,
+        Accepted, Audience, Error, FileStore, Journal, Paths, Position, Result, Source, Store, Subscription,
+        Visit, Waiting,
     };
 }

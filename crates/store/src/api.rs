@@ -28,6 +28,16 @@ pub trait Store: Send + Sync {
     /// [`NameTaken`](Error::NameTaken) if the name is.
     fn create(&self, id: &TaskId, name: Option<&str>, records: &[Record], env: &Env) -> Result<()>;
 
+    /// As [`create`](Self::create), for more records than should be in memory at once.
+    fn create_from(&self, id: &TaskId, name: Option<&str>, source: &Source<'_>, env: &Env) -> Result<()> {
+        let mut records = Vec::new();
+        source(&mut |record| {
+            records.push(record);
+            ControlFlow::Continue(())
+        })?;
+        self.create(id, name, &records, env)
+    }
+
     /// Every task, in the order of their ids.
     fn ids(&self) -> Result<Vec<TaskId>>;
 
@@ -36,6 +46,12 @@ pub trait Store: Send + Sync {
 
     /// The state after the last whole record. It writes nothing.
     fn load(&self, id: &TaskId) -> Result<(State, Position)>;
+
+    /// A state shortly before the end of a long log, for a viewer to begin at. `None` if the log is short,
+    /// or this store cannot tell.
+    fn load_near_end(&self, _id: &TaskId) -> Result<Option<(State, Position)>> {
+        Ok(None)
+    }
 
     /// Shows `visit` each record after `from`, and returns the position after the last one shown.
     ///
@@ -191,6 +207,9 @@ pub struct Salvage {
 }
 
 pub type Visit<'a> = dyn FnMut(Record) -> ControlFlow<()> + 'a;
+
+/// Shows its visitor the records of a new log in turn, until that breaks.
+pub type Source<'a> = dyn Fn(&mut Visit<'_>) -> Result<()> + 'a;
 
 /// A place between two records of a log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,13 +11,17 @@ const MESSAGES: usize = 1500;
 
 /// A log that is long enough for several snapshots and for the index to grow.
 fn long_log() -> (Files, State) {
+    log_with_outcomes_of(600)
+}
+
+fn log_with_outcomes_of(bytes: usize) -> (Files, State) {
     let files = Files::new();
     let mut owner = files.owner();
     for number in 0..MESSAGES {
         let name = format!("m{number}");
         owner.add(received(&name, &name));
         owner.add(Event::TurnStarted { message: id(&name) });
-        let outcome = Outcome::Failed("x".repeat(600).into());
+        let outcome = Outcome::Failed("x".repeat(bytes).into());
         owner.add(Event::TurnEnded { message: id(&name), outcome, forget: true });
         owner.add(Event::ReplyWritten { id: id(&name) });
         owner.journal.snapshot(&owner.state).unwrap();
@@ -53,6 +57,26 @@ fn with_caches_the_start_of_the_log_is_not_read() {
     files.set_log(&bytes);
     assert_results(&files, &state);
     assert!(files.records().unwrap_err().is_damage());
+}
+
+#[test]
+fn the_state_near_the_end_is_the_same_from_a_snapshot_as_from_the_start() {
+    let (short, _) = long_log();
+    assert_eq!(short.store.load_near_end(&short.task).unwrap(), None);
+
+    let (files, _) = log_with_outcomes_of(3000);
+    let sound = files.log();
+    let mut damaged = sound.clone();
+    damaged[5000] ^= 1;
+    files.set_log(&damaged);
+    let (state, position) = files.store.load_near_end(&files.task).unwrap().unwrap();
+    assert!((256 << 10..260 << 10).contains(&(sound.len() as u64 - position.offset)));
+
+    files.set_log(&sound);
+    for name in ["snapshot", "snapshot.old"] {
+        fs::remove_file(files.paths.folder.join(name)).unwrap();
+    }
+    assert_eq!(files.store.load_near_end(&files.task).unwrap(), Some((state, position)));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Display,
-    io::{self, IsTerminal, Write},
+    io::{self, BufWriter, IsTerminal, Write},
     path::Path,
     sync::atomic::{AtomicBool, Ordering},
 };
@@ -32,6 +32,35 @@ pub fn line(text: impl Display) -> Result<(), OutputError> {
 
 pub fn json(value: &impl Serialize) -> Result<(), OutputError> {
     line(serde_json::to_string_pretty(value).map_err(|error| OutputError(error.into()))?)
+}
+
+/// Prints what `fill` writes, which is already fit to show, as it comes. It ends early if the reader leaves.
+pub fn stream(fill: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    match buffered(io::stdout().lock(), fill)? {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(OutputError(error).into()),
+        _ => Ok(()),
+    }
+}
+
+/// Has `fill` write to `target`. The inner error is a failure to write, and the outer any other.
+pub fn buffered(
+    target: impl Write,
+    fill: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>,
+) -> anyhow::Result<io::Result<()>> {
+    let mut target = BufWriter::with_capacity(64 << 10, target);
+    match fill(&mut target) {
+        Ok(()) => Ok(target.flush()),
+        Err(error) => error.downcast().map(Err),
+    }
+}
+
+/// As [`json`], without the whole text in memory.
+pub fn json_to(out: &mut dyn Write, value: &impl Serialize) -> anyhow::Result<()> {
+    match serde_json::to_writer_pretty(&mut *out, value) {
+        Err(error) if error.is_io() => Err(io::Error::from(error))?,
+        written => written?,
+    }
+    Ok(writeln!(out)?)
 }
 
 /// Prints an answer, with a closing newline: harmless at a terminal, and otherwise untouched.

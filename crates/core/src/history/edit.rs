@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::{
-    BlockKind, CallId, Edit, Entry, HistoryRefusal, Intent, MAX_MESSAGE_BYTES, Part, Phase, Stage, State,
-    Timeline, ToolCall, apply::calls, calls_of,
+    BlockKind, CallId, Edit, Entry, HistoryRefusal, Intent, MAX_MESSAGE_BYTES, Part, Phase, Records, Stage,
+    State, Timeline, ToolCall, apply::calls, calls_of,
 };
 
 /// What a person asks `update` to change.
@@ -21,9 +21,9 @@ pub enum Update {
     Arguments { call: CallId, arguments: Value },
 }
 
-impl Timeline<'_> {
+impl<R: Records> Timeline<R> {
     /// The edits that `updates` come to, each seeing those before it.
-    pub fn plan_edits(&self, updates: Vec<Update>) -> Result<Vec<Edit>, HistoryRefusal> {
+    pub fn plan_edits(&self, updates: Vec<Update>) -> Result<Vec<Edit>, R::Error> {
         let mut state = self.state().clone();
         let mut edits = Vec::new();
         for update in updates {
@@ -33,7 +33,7 @@ impl Timeline<'_> {
                 Update::Arguments { call, arguments } => plan_arguments(&state, call, &arguments)?,
             };
             if edit.describe().len() > MAX_MESSAGE_BYTES {
-                return Err(HistoryRefusal::EditTooLarge);
+                return Err(HistoryRefusal::EditTooLarge.into());
             }
             apply(&mut state, &edit);
             edits.push(edit);
@@ -41,11 +41,11 @@ impl Timeline<'_> {
         Ok(edits)
     }
 
-    fn plan_result(&self, state: &State, call: CallId, text: String) -> Result<Edit, HistoryRefusal> {
+    fn plan_result(&self, state: &State, call: CallId, text: String) -> Result<Edit, R::Error> {
         if let Some(calls) = state.conversation.calls() {
             match calls.open().position(|(id, _)| id == call) {
                 Some(0) if !calls.has_result() => return Ok(Edit::Settle { call, text }),
-                Some(_) => return Err(HistoryRefusal::NotItsTurn { call, first: calls.id() }),
+                Some(_) => return Err(HistoryRefusal::NotItsTurn { call, first: calls.id() }.into()),
                 None if calls.reply == call.reply && call.index <= calls.index => {
                     let reply = last_reply(state).ok_or(HistoryRefusal::UnknownCall(call))?;
                     return Ok(Edit::Replace { call, entry: reply + 1 + call.index, text });
@@ -53,13 +53,14 @@ impl Timeline<'_> {
                 None => {}
             }
         }
-        let entry = self.place_of_result(state, call).ok_or(HistoryRefusal::UnknownCall(call))?;
+        let then = self.state_at(call.reply.max(1))?;
+        let entry = self.place_of_result(&then, state, call).ok_or(HistoryRefusal::UnknownCall(call))?;
         Ok(Edit::Replace { call, entry, text })
     }
 
     /// Where the result of an earlier call stands, unless a rewind or a compaction has moved it.
-    fn place_of_result(&self, state: &State, call: CallId) -> Option<usize> {
-        let then = self.state_at(call.reply)?;
+    /// `then` is the state after the reply that made the call.
+    fn place_of_result(&self, then: &State, state: &State, call: CallId) -> Option<usize> {
         let made =
             then.conversation.calls().filter(|calls| calls.reply == call.reply)?.list.get(call.index)?;
         let reply = then.conversation.entries.len().checked_sub(1)?;

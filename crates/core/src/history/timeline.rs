@@ -1,8 +1,8 @@
 //! All the checkpoints of a log, as a tree.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
+    collections::BTreeMap,
+    ops::{ControlFlow, Range},
 };
 
 use serde::Serialize;
@@ -37,45 +37,75 @@ pub struct Checkpoint {
     pub forks: Vec<TaskId>,
 }
 
-/// A whole log, replayed.
-pub struct Timeline<'a> {
-    pub(super) records: &'a [Record],
+/// A log that can be read again and again, so that it need not be in memory.
+pub trait Records {
+    type Error: From<ReplayError> + From<HistoryRefusal>;
+
+    /// Shows `visit` each record from the first, until it breaks.
+    fn scan(&self, visit: &mut dyn FnMut(&Record) -> ControlFlow<()>) -> Result<(), Self::Error>;
+}
+
+impl<T: AsRef<[Record]> + ?Sized> Records for &T {
+    type Error = HistoryRefusal;
+
+    fn scan(&self, visit: &mut dyn FnMut(&Record) -> ControlFlow<()>) -> Result<(), Self::Error> {
+        let _ = (*self).as_ref().iter().try_for_each(visit);
+        Ok(())
+    }
+}
+
+/// A whole log, replayed. It keeps the checkpoints and the last state, and reads the log again for the rest.
+pub struct Timeline<R> {
+    records: R,
     checkpoints: Vec<Checkpoint>,
     state: State,
+    rewinds: Rewinds,
     /// The records that are no longer part of the task's past.
     undone: Vec<Range<Seq>>,
 }
 
-impl<'a> Timeline<'a> {
-    pub fn of(records: &'a [Record]) -> Result<Self, ReplayError> {
-        let mut checkpoints = Vec::new();
-        let (mut parent_id, mut summary, mut steps) = (None, String::new(), BTreeMap::new());
-        let state = replay(records, |record, state| {
-            if let Some(newer) = summarise(&record.event, state, &mut steps) {
-                summary = headline(&newer);
+/// For the record of each rewind, the record that it returns to.
+type Rewinds = BTreeMap<Seq, Seq>;
+
+impl<R: Records> Timeline<R> {
+    pub fn of(records: R) -> Result<Self, R::Error> {
+        // Most logs have no rewind, and are then read only once.
+        let (mut rewinds, mut last) = (Rewinds::new(), 0);
+        let (mut checkpoints, mut replayer, mut outcome) = (Checkpoints::default(), Replayer::new(), Ok(()));
+        records.scan(&mut |record| {
+            last = record.seq;
+            rewinds.extend(record.event.returns_to().map(|to| (record.seq, to)));
+            if rewinds.is_empty() {
+                outcome = replayer.feed(record);
+                replayer.state().inspect(|state| checkpoints.note(record, state));
             }
-            if let Some((id, rest)) = state.lifecycle.history.newest.filter(|(id, _)| *id == record.seq) {
-                checkpoints.push(Checkpoint {
-                    id,
-                    parent_id,
-                    time: record.time,
-                    phase: rest.phase,
-                    summary: summary.clone(),
-                    is_final: rest.is_final,
-                    is_current: false,
-                    is_undone: false,
-                    files: state.conversation.worktree.files.clone(),
-                    forks: Vec::new(),
-                });
-            }
-            parent_id = state.lifecycle.history.current;
+            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
-        let undone = undone_spans(records, state.seq);
+        outcome?;
+        if !rewinds.is_empty() {
+            return Self::up_to(records, rewinds, last);
+        }
+        let state = replayer.into_state().ok_or(ReplayError::NoBeginning)?;
+        Ok(Self::new(records, checkpoints, state, rewinds))
+    }
+
+    fn up_to(records: R, mut rewinds: Rewinds, last: Seq) -> Result<Self, R::Error> {
+        rewinds.retain(|seq, _| *seq <= last);
+        let mut checkpoints = Checkpoints::default();
+        let state = replay(&records, &rewinds, last, |record, state| {
+            checkpoints.note(record, state);
+            ControlFlow::Continue(())
+        })?;
+        Ok(Self::new(records, checkpoints, state, rewinds))
+    }
+
+    fn new(records: R, checkpoints: Checkpoints, state: State, rewinds: Rewinds) -> Self {
+        let (mut checkpoints, undone) = (checkpoints.list, undone_spans(&rewinds, state.seq));
         for checkpoint in &mut checkpoints {
             checkpoint.is_current = Some(checkpoint.id) == state.lifecycle.history.current;
             checkpoint.is_undone = covers(&undone, checkpoint.id);
         }
-        Ok(Self { records, checkpoints, state, undone })
+        Self { records, checkpoints, state, rewinds, undone }
     }
 
     /// The state after the last record.
@@ -83,13 +113,13 @@ impl<'a> Timeline<'a> {
         &self.state
     }
 
-    pub fn records(&self) -> &'a [Record] {
-        self.records
-    }
-
     /// Oldest first.
     pub fn checkpoints(&self) -> &[Checkpoint] {
         &self.checkpoints
+    }
+
+    pub fn into_checkpoints(self) -> Vec<Checkpoint> {
+        self.checkpoints
     }
 
     pub fn checkpoint(&self, id: Seq) -> Result<&Checkpoint, HistoryRefusal> {
@@ -98,47 +128,125 @@ impl<'a> Timeline<'a> {
     }
 
     /// The state as of a checkpoint.
-    pub fn state_of(&self, id: Seq) -> Result<State, HistoryRefusal> {
-        self.state_at(self.checkpoint(id)?.id).ok_or(HistoryRefusal::UnknownCheckpoint(id))
+    pub fn state_of(&self, id: Seq) -> Result<State, R::Error> {
+        self.state_at(self.checkpoint(id)?.id)
     }
 
     /// The timeline as it was when a checkpoint was reached.
-    pub fn until(&self, id: Seq) -> Result<Self, HistoryRefusal> {
-        let records = self.up_to(self.checkpoint(id)?.id);
-        records.and_then(|records| Self::of(records).ok()).ok_or(HistoryRefusal::UnknownCheckpoint(id))
+    pub fn until(self, id: Seq) -> Result<Self, R::Error> {
+        self.checkpoint(id)?;
+        Self::up_to(self.records, self.rewinds, id)
     }
 
-    pub(super) fn state_at(&self, seq: Seq) -> Option<State> {
-        replay(self.up_to(seq)?, |_, _| {}).ok()
+    pub(super) fn state_at(&self, seq: Seq) -> Result<State, R::Error> {
+        replay(&self.records, &self.rewinds, seq.min(self.state.seq), |_, _| ControlFlow::Continue(()))
     }
 
-    pub(super) fn up_to(&self, seq: Seq) -> Option<&'a [Record]> {
-        self.records.get(..usize::try_from(seq).ok()?)
+    /// Shows `see` each record with the state after it, until it breaks. Records that the log has gained
+    /// since this timeline was made are left out.
+    pub fn replay(&self, see: impl FnMut(&Record, &State) -> ControlFlow<()>) -> Result<(), R::Error> {
+        replay(&self.records, &self.rewinds, self.state.seq, see).map(drop)
+    }
+
+    /// The same with the state before each record, which the first has not.
+    pub fn preview(
+        &self,
+        mut see: impl FnMut(Option<&State>, &Record) -> ControlFlow<()>,
+    ) -> Result<(), R::Error> {
+        let step = |replayer: &mut Replayer, record: &Record| {
+            let flow = see(replayer.state(), record);
+            replayer.feed(record).map(|()| flow)
+        };
+        walk(&self.records, &self.rewinds, self.state.seq, step).map(drop)
     }
 
     /// Whether a rewind has undone this record.
     pub fn is_undone(&self, seq: Seq) -> bool {
         covers(&self.undone, seq)
     }
-}
 
-pub(super) fn replay(records: &[Record], mut see: impl FnMut(&Record, &State)) -> Result<State, ReplayError> {
-    let returns: BTreeSet<_> = records.iter().filter_map(|record| record.event.returns_to()).collect();
-    let mut replayer = Replayer::keeping(returns);
-    for record in records {
-        replayer.feed(record)?;
-        see(record, replayer.state().ok_or(ReplayError::NoBeginning)?);
+    /// The records that did not lead to record `tip`.
+    pub(super) fn undone_at(&self, tip: Seq) -> Vec<Range<Seq>> {
+        undone_spans(&self.rewinds, tip)
     }
-    replayer.into_state().ok_or(ReplayError::NoBeginning)
 }
 
-/// The records that did not lead to record `tip`, newest first.
-pub(super) fn undone_spans(records: &[Record], tip: Seq) -> Vec<Range<Seq>> {
+/// Gathers the checkpoints as a log is replayed.
+#[derive(Default)]
+struct Checkpoints {
+    list: Vec<Checkpoint>,
+    parent_id: Option<Seq>,
+    summary: String,
+    steps: BTreeMap<TaskId, Unit>,
+}
+
+impl Checkpoints {
+    /// `state` is the one after `record`.
+    fn note(&mut self, record: &Record, state: &State) {
+        if let Some(newer) = summarise(&record.event, state, &mut self.steps) {
+            self.summary = headline(&newer);
+        }
+        if let Some((id, rest)) = state.lifecycle.history.newest.filter(|(id, _)| *id == record.seq) {
+            self.list.push(Checkpoint {
+                id,
+                parent_id: self.parent_id,
+                time: record.time,
+                phase: rest.phase,
+                summary: self.summary.clone(),
+                is_final: rest.is_final,
+                is_current: false,
+                is_undone: false,
+                files: state.conversation.worktree.files.clone(),
+                forks: Vec::new(),
+            });
+        }
+        self.parent_id = state.lifecycle.history.current;
+    }
+}
+
+fn replay<R: Records>(
+    records: &R,
+    rewinds: &Rewinds,
+    last: Seq,
+    mut see: impl FnMut(&Record, &State) -> ControlFlow<()>,
+) -> Result<State, R::Error> {
+    walk(records, rewinds, last, |replayer, record| {
+        replayer.feed(record)?;
+        Ok(see(record, replayer.state().ok_or(ReplayError::NoBeginning)?))
+    })
+}
+
+/// Has `step` feed a replayer each record up to `last`, until it breaks.
+fn walk<R: Records>(
+    records: &R,
+    rewinds: &Rewinds,
+    last: Seq,
+    mut step: impl FnMut(&mut Replayer, &Record) -> Result<ControlFlow<()>, ReplayError>,
+) -> Result<State, R::Error> {
+    let mut replayer = Replayer::keeping(rewinds.range(..=last).map(|(_, to)| *to).collect());
+    let mut outcome = Ok(ControlFlow::Continue(()));
+    records.scan(&mut |record| {
+        outcome = step(&mut replayer, record);
+        match outcome {
+            Ok(flow) if record.seq < last => flow,
+            _ => ControlFlow::Break(()),
+        }
+    })?;
+    let was_stopped = outcome?.is_break();
+    match replayer.into_state() {
+        Some(state) if was_stopped || state.seq == last => Ok(state),
+        Some(_) => Err(ReplayError::Shortened(last).into()),
+        None => Err(ReplayError::NoBeginning.into()),
+    }
+}
+
+/// Newest first.
+fn undone_spans(rewinds: &Rewinds, tip: Seq) -> Vec<Range<Seq>> {
     let mut spans = Vec::from([Range { start: tip + 1, end: Seq::MAX }]);
     let mut reached = tip;
-    for record in records.iter().rev() {
-        if let Some(to) = record.event.returns_to().filter(|_| record.seq <= reached) {
-            spans.push(to + 1..record.seq);
+    for (&seq, &to) in rewinds.iter().rev() {
+        if seq <= reached {
+            spans.push(to + 1..seq);
             reached = to;
         }
     }

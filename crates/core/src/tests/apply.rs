@@ -89,7 +89,7 @@ fn a_fork_of_a_log_of_format_1_has_the_new_format_and_loads() {
     let (id, settings) = (TaskId::from_seed("fork"), timeline.state().settings.clone());
     let new = NewFork { id, name: None, settings, worktree: None, time: Driver::START };
 
-    let fork = timeline.plan_fork(timeline.checkpoints()[0].id, new).unwrap();
+    let fork = timeline.plan_fork(timeline.checkpoints()[0].id, new).unwrap().log(&log);
 
     let state = Timeline::of(&fork).unwrap().state().clone();
     assert_eq!((state.task.format, state.conversation.answer.as_deref()), (FORMAT, Some("the answer")));

@@ -1,13 +1,14 @@
 //! Task events as titled entries, which `show` and `export` print.
 
-use basis_tasks_core::{Agent, Replayer, Seq, Timeline, Timestamp, headline};
+use std::ops::ControlFlow;
+
+use basis_tasks_core::{Agent, Records, Seq, Timeline, Timestamp, headline};
 use serde::Serialize;
 
 use super::{
     event::{Detail, EntryKind, EventKind},
     project::{Projector, has_only_details},
 };
-use crate::Result;
 
 /// One entry of a [`Transcript`](crate::Transcript).
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -26,14 +27,16 @@ pub struct TimelineEntry {
     pub is_undone: bool,
 }
 
-/// Oldest first, with the checkpoints among them.
-pub(crate) fn entries(timeline: &Timeline<'_>) -> Result<Vec<TimelineEntry>> {
-    let (records, agent) = (timeline.records(), &timeline.state().settings.agent);
-    let mut replayer = Replayer::keeping(records.iter().filter_map(|it| it.event.returns_to()).collect());
-    let (mut projector, mut entries) = (Projector::default(), Vec::new());
-    for record in records {
+/// Shows `visit` each entry, oldest first and with the checkpoints among them, until it breaks.
+pub(crate) fn entries<R: Records>(
+    timeline: &Timeline<R>,
+    mut visit: impl FnMut(TimelineEntry) -> ControlFlow<()>,
+) -> Result<(), R::Error> {
+    let agent = &timeline.state().settings.agent;
+    let (mut projector, mut above) = (Projector::default(), String::new());
+    timeline.preview(|before, record| {
         let (seq, time, is_undone) = (record.seq, record.time, timeline.is_undone(record.seq));
-        let events = replayer.state().map(|before| projector.project(before, record));
+        let events = before.map(|before| projector.project(before, record));
         let checkpoint = timeline.checkpoint(seq).ok().map(|checkpoint| {
             entry(EntryKind::Checkpoint, format!("Checkpoint {seq} ({})", checkpoint.phase), "")
         });
@@ -44,13 +47,16 @@ pub(crate) fn entries(timeline: &Timeline<'_>) -> Result<Vec<TimelineEntry>> {
             .flatten()
             .filter(|event| is_shown(&event.kind))
             .filter_map(|event| describe(event.kind, agent));
-        entries.extend(described.chain(checkpoint).map(|Detail { kind, title, text, is_error }| {
-            TimelineEntry { seq, time, kind, title: headline(&title), text, is_error, is_undone }
-        }));
-        replayer.feed(record)?;
-    }
-    drop_repeated_answers(&mut entries);
-    Ok(entries)
+        described.chain(checkpoint).try_for_each(|Detail { kind, title, mut text, is_error }| {
+            // An answer is most often the reply, or the output, that stands just above it.
+            if kind == EntryKind::Outcome && text == above {
+                text.clear();
+            } else if !text.is_empty() {
+                above.clone_from(&text);
+            }
+            visit(TimelineEntry { seq, time, kind, title: headline(&title), text, is_error, is_undone })
+        })
+    })
 }
 
 fn describe(event: EventKind, agent: &Agent) -> Option<Detail> {
@@ -118,16 +124,4 @@ fn describe(event: EventKind, agent: &Agent) -> Option<Detail> {
 
 fn entry(kind: EntryKind, title: impl Into<String>, text: impl ToString) -> Detail {
     Detail { kind, title: title.into(), text: text.to_string(), is_error: false }
-}
-
-/// An answer is most often the reply, or the output, that stands just above it.
-fn drop_repeated_answers(entries: &mut [TimelineEntry]) {
-    let mut above = "";
-    for TimelineEntry { kind, text, .. } in entries {
-        if *kind == EntryKind::Outcome && text == above {
-            text.clear();
-        } else if !text.is_empty() {
-            above = text;
-        }
-    }
 }

@@ -20,6 +20,7 @@ pub struct Feed {
     tails: Tails,
     /// Events up to this record are left out.
     after: Seq,
+    is_new: bool,
 }
 
 impl Tasks {
@@ -31,25 +32,36 @@ impl Tasks {
     /// Follows the task from the record after `seq`. A reader that has seen every event with that number
     /// goes on with no gap and no repeat.
     pub fn feed_after(&self, task: &TaskId, seq: Seq) -> Result<Feed> {
-        Ok(Feed {
-            tasks: self.clone(),
-            // An event depends on the records before it, so those are replayed all the same.
-            follower: Follower::from_start(&self.store, task)?,
-            projector: Projector::default(),
-            tails: Tails::new(self.store.paths(task)),
-            after: seq,
-        })
+        // An event depends on the records before it, so those are replayed all the same.
+        Ok(self.feed_from(Follower::from_start(&self.store, task)?, seq))
+    }
+
+    /// As [`feed`](Self::feed), but of a log over 4 MiB it gives only about the last 256 KiB, and
+    /// takes no longer for a longer one. [`Feed::skipped`] tells what is left out.
+    pub fn recent_feed(&self, task: &TaskId) -> Result<Feed> {
+        let follower = Follower::from_near_end(&self.store, task)?;
+        let skipped = Some(follower.state().seq).filter(|seq| *seq > 1);
+        Ok(self.feed_from(follower, skipped.unwrap_or(0)))
+    }
+
+    fn feed_from(&self, follower: Follower, after: Seq) -> Feed {
+        let tails = Tails::new(self.store.paths(&follower.state().task.id));
+        Feed { tasks: self.clone(), follower, projector: Projector::default(), tails, after, is_new: true }
     }
 }
 
 impl Feed {
+    /// How many records at the start of the log give no events.
+    pub fn skipped(&self) -> Seq {
+        self.after
+    }
+
     /// Shows `visit` all that is new. It does not wait.
     pub fn poll(&mut self, mut visit: impl FnMut(FeedItem)) -> Result<()> {
-        let Self { follower, projector, tails, after, .. } = self;
+        let Self { follower, projector, tails, after, is_new, .. } = self;
         follower.clear();
-        if *after == 0 {
+        if std::mem::take(is_new) && *after == 0 {
             visit(FeedItem::Event(TaskEvent::creation(follower.state()).into()));
-            *after = 1;
         }
         follower.catch_up(|before, record| {
             tails.close(record, &mut visit);

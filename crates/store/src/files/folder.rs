@@ -10,7 +10,7 @@ use basis_tasks_core::{Record, TaskId};
 
 use super::{DataDir, env, ids, marker, snapshot};
 use crate::{
-    Audience, Disk, DiskFile, Env, Error, Lock, Open, Result,
+    Audience, Disk, DiskFile, Env, Error, Lock, Open, Result, Source,
     error::IoResult,
     log::{self, Log},
 };
@@ -104,31 +104,37 @@ impl<D: Disk> Folder<D> {
         self.disk().notify(&self.join(SUBSCRIPTIONS), audience);
     }
 
-    pub fn create(&self, records: &[Record], env: &Env) -> Result<()> {
-        let lines = log::encode_all(records)?;
+    pub fn create(&self, source: &Source<'_>, env: &Env) -> Result<()> {
         let draft = self.data.draft()?;
-        let made = self.build(&draft, &lines, env).and_then(|()| self.disk().rename(&draft, &self.path));
-        if let Err(cause) = made {
+        if let Err(error) = self.build(&draft, source, env) {
             self.data.delete(&draft);
             self.expect_absent()?;
-            return Err(cause).doing("create", &self.path);
+            return Err(error);
         }
         self.sync_name()
     }
 
     /// All writes come before the first sync, so that a journalling file system commits them together.
-    fn build(&self, draft: &Path, lines: &[u8], env: &Env) -> std::io::Result<()> {
-        self.disk().make_folder(draft)?;
-        for name in [INBOX, STAGING, OUTBOX, CALLS, SUBSCRIPTIONS] {
-            self.disk().make_folder(&draft.join(name))?;
-        }
-        self.disk().open(&draft.join(LOCK), Open::Create)?;
-        self.data.write(&draft.join(marker::CLEAR), &marker::BLANK)?;
-        let log = self.data.write(&draft.join(LOG), lines)?;
-        let env = self.data.write(&draft.join(env::FILE), &env::encode(env))?;
-        log.sync()?;
-        env.sync()?;
-        self.disk().sync_folder(draft)
+    fn build(&self, draft: &Path, source: &Source<'_>, env: &Env) -> Result<()> {
+        let begin = || {
+            self.disk().make_folder(draft)?;
+            for name in [INBOX, STAGING, OUTBOX, CALLS, SUBSCRIPTIONS] {
+                self.disk().make_folder(&draft.join(name))?;
+            }
+            self.disk().open(&draft.join(LOCK), Open::Create)?;
+            self.data.write(&draft.join(marker::CLEAR), &marker::BLANK)?;
+            self.disk().open(&draft.join(LOG), Open::Replace)
+        };
+        let log = Log::new(begin().doing("create", &self.path)?, &self.join(LOG));
+        log::write_all(&log, source)?;
+        let finish = || {
+            let env = self.data.write(&draft.join(env::FILE), &env::encode(env))?;
+            log.file.sync()?;
+            env.sync()?;
+            self.disk().sync_folder(draft)?;
+            self.disk().rename(draft, &self.path)
+        };
+        finish().doing("create", &self.path)
     }
 
     /// Returns where the old log is kept.
@@ -142,7 +148,7 @@ impl<D: Disk> Folder<D> {
             copy = self.join(&format!("log.damaged-{number}.jsonl"));
         }
         self.data.put(&copy, &self.data.read(&log).doing("read", &log)?)?;
-        for cache in [snapshot::FILE, ids::FILE].map(|name| self.join(name)) {
+        for cache in [snapshot::FILE, snapshot::PREVIOUS, ids::FILE].map(|name| self.join(name)) {
             self.disk().remove_file(&cache).if_found().doing("remove", &cache)?;
         }
         self.data.sync_folder(&self.path)?;

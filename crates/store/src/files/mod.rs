@@ -29,8 +29,11 @@ use journal::FileJournal;
 
 use crate::{
     Accepted, Audience, Disk, DiskFile, Env, Error, Journal, Lock, Open, Paths, Position, RealDisk, Result,
-    Store, Subscription, Visit, Waiting, error::IoResult, lookup, replay::replay,
+    Source, Store, Subscription, Visit, Waiting, error::IoResult, lookup, replay::replay,
 };
+
+/// A viewer shows this much in a fraction of a second.
+const MAX_SHORT_LOG_BYTES: u64 = 4 << 20;
 
 /// Keeps each task in a folder of a data dir.
 #[derive(Clone, Debug)]
@@ -82,11 +85,19 @@ impl<D: Disk> FileStore<D> {
 
 impl<D: Disk> Store for FileStore<D> {
     fn create(&self, id: &TaskId, name: Option<&str>, records: &[Record], env: &Env) -> Result<()> {
+        let source = |visit: &mut Visit<'_>| {
+            let _ = records.iter().cloned().try_for_each(visit);
+            Ok(())
+        };
+        self.create_from(id, name, &source, env)
+    }
+
+    fn create_from(&self, id: &TaskId, name: Option<&str>, source: &Source<'_>, env: &Env) -> Result<()> {
         self.data.prepare()?;
         let folder = self.folder(id);
         folder.expect_absent()?;
         let _claim = name.map(|name| names::claim(&folder, name)).transpose()?;
-        folder.create(records, env).inspect(|()| changes::note(&folder))
+        folder.create(source, env).inspect(|()| changes::note(&folder))
     }
 
     fn ids(&self) -> Result<Vec<TaskId>> {
@@ -116,6 +127,18 @@ impl<D: Disk> Store for FileStore<D> {
         let (state, end) = replay(&log.path, snapshot, |from, visit| log.read(from, visit))?;
         high_water::check(&folder, &log, &state, end)?;
         Ok((state, end))
+    }
+
+    fn load_near_end(&self, id: &TaskId) -> Result<Option<(State, Position)>> {
+        let folder = self.folder(id);
+        let log = folder.open_log(Open::Read)?;
+        let length = log.length()?;
+        if length <= MAX_SHORT_LOG_BYTES {
+            return Ok(None);
+        }
+        let limit = length - snapshot::MIN_GROWTH;
+        let snapshot = snapshot::read_within(&folder, &log, limit).map(|saved| (saved.state, saved.position));
+        replay(&log.path, snapshot, |from, visit| log.read_within(from, limit, visit)).map(Some)
     }
 
     fn read(&self, id: &TaskId, from: Position, visit: &mut Visit<'_>) -> Result<Position> {

@@ -10,8 +10,10 @@ use crate::{
 };
 
 pub const FILE: &str = "snapshot";
+/// The one before, since a viewer wants to begin some way before the end of the log.
+pub const PREVIOUS: &str = "snapshot.old";
 /// A log replays this much in about a millisecond.
-const MIN_GROWTH: u64 = 256 << 10;
+pub const MIN_GROWTH: u64 = 256 << 10;
 
 pub struct Saved {
     pub state: State,
@@ -25,7 +27,19 @@ pub fn next_due(offset: u64, last_bytes: u64) -> u64 {
 }
 
 pub fn read<D: Disk>(folder: &Folder<D>, log: &Log<D::File>) -> Option<Saved> {
-    let bytes = folder.data.read(&folder.join(FILE)).ok()?;
+    read_within(folder, log, u64::MAX)
+}
+
+/// The newest that reaches no further into the log than `limit`.
+pub fn read_within<D: Disk>(folder: &Folder<D>, log: &Log<D::File>, limit: u64) -> Option<Saved> {
+    // So short a log has none.
+    log.length().ok().filter(|length| *length > MIN_GROWTH)?;
+    let mut all = [FILE, PREVIOUS].into_iter().filter_map(|name| read_file(folder, log, name));
+    all.find(|saved| saved.position.offset <= limit)
+}
+
+fn read_file<D: Disk>(folder: &Folder<D>, log: &Log<D::File>, name: &str) -> Option<Saved> {
+    let bytes = folder.data.read(&folder.join(name)).ok()?;
     let (json, stated) = bytes.split_last_chunk()?;
     if *stated != checksum(json) {
         return None;
@@ -40,6 +54,8 @@ pub fn write(folder: &Folder<impl Disk>, state: &State, position: Position) -> u
     let Ok(mut bytes) = serde_json::to_vec(&(position, state)) else { return 0 };
     bytes.extend(checksum(&bytes));
     let (draft, path) = (folder.join("snapshot.new"), folder.join(FILE));
+    // The first has none before it. Until the new one is in place, readers find this one.
+    let _ = folder.disk().rename(&path, &folder.join(PREVIOUS));
     if let Err(error) = replace(folder.disk(), &draft, &path, Disk::rename, |file| file.write_at(&bytes, 0)) {
         tracing::warn!(%error, "no snapshot was saved");
     }

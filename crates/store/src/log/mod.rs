@@ -5,13 +5,20 @@ mod lines;
 mod salvage;
 mod tail;
 
-use std::path::{Path, PathBuf};
+use std::{
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
 
 use basis_tasks_core::Record;
 pub use line::{decode, encode, parse, verify};
 use lines::Lines;
 
-use crate::{DiskFile, Error, Flaw, Position, Result, Visit, api::expect_first_records, error::IoResult};
+use crate::{
+    DiskFile, Error, Flaw, Position, Result, Source, Visit,
+    api::{expect_first_records, expect_seq},
+    error::IoResult,
+};
 
 /// A whole log, which is synced before anyone sees it.
 pub fn encode_all(records: &[Record]) -> Result<Vec<u8>> {
@@ -21,6 +28,33 @@ pub fn encode_all(records: &[Record]) -> Result<Vec<u8>> {
         encode(record, 0, &mut lines)?;
     }
     Ok(lines)
+}
+
+/// Writes a whole log in parts, to a file that is synced before anyone sees it.
+pub fn write_all(log: &Log<impl DiskFile>, source: &Source<'_>) -> Result<()> {
+    const PART_BYTES: usize = 256 << 10;
+    let (mut lines, mut offset, mut last, mut failure) = (Vec::new(), 0, 0, None);
+    let mut flush = |lines: &mut Vec<u8>| {
+        log.file.write_at(lines, offset).doing("write to", &log.path)?;
+        offset += lines.len() as u64;
+        lines.clear();
+        Ok(())
+    };
+    let mut add = |record: Record| {
+        last += 1;
+        expect_seq(last, &record)?;
+        encode(&record, 0, &mut lines)?;
+        if lines.len() >= PART_BYTES { flush(&mut lines) } else { Ok(()) }
+    };
+    source(&mut |record| {
+        failure = failure.take().or_else(|| add(record).err());
+        if failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })?;
+    match failure {
+        Some(error) => Err(error),
+        None if last == 0 => expect_first_records(&[]),
+        None => flush(&mut lines),
+    }
 }
 
 /// An open log.
@@ -52,12 +86,17 @@ impl<F: DiskFile> Log<F> {
 
     /// Shows `visit` the records after `from`, up to the end or a torn tail.
     pub fn read(&self, from: Position, visit: &mut Visit<'_>) -> Result<Position> {
+        self.read_within(from, u64::MAX, visit)
+    }
+
+    /// The same, but it stops before a record that ends past `limit`, unless that is the log's first.
+    pub fn read_within(&self, from: Position, limit: u64, visit: &mut Visit<'_>) -> Result<Position> {
         let (mut position, mut doubted) = (from, None);
         loop {
             if !self.holds(position)? {
                 return Err(Error::Rewritten(self.path.clone()));
             }
-            let Some(flaw) = self.read_sound(&mut position, visit).doing("read", &self.path)? else {
+            let Some(flaw) = self.read_sound(&mut position, limit, visit).doing("read", &self.path)? else {
                 return Ok(position);
             };
             // A new owner may have replaced a torn tail under us, so only a flaw that stays counts.
@@ -67,10 +106,18 @@ impl<F: DiskFile> Log<F> {
         }
     }
 
-    fn read_sound(&self, position: &mut Position, visit: &mut Visit<'_>) -> std::io::Result<Option<Flaw>> {
+    fn read_sound(
+        &self,
+        position: &mut Position,
+        limit: u64,
+        visit: &mut Visit<'_>,
+    ) -> std::io::Result<Option<Flaw>> {
         let mut lines = Lines::new(&self.file, position.offset)?;
         while let Some(text) = lines.next()? {
             let (seq, length) = (position.seq + 1, text.len() as u64);
+            if seq > 1 && position.offset + length > limit {
+                break;
+            }
             let Some(check) = line::verify(text) else {
                 // The first record was synced before the task existed.
                 let is_torn = seq > 1 && tail::is_torn(&self.file, *position)?;

@@ -1,4 +1,7 @@
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use basis_tasks_runtime::{Checkpoint, Seq};
 
@@ -31,11 +34,11 @@ impl Args {
         let task = context.tasks.find(&self.task)?;
         let checkpoints = context.tasks.checkpoints(&task)?;
         if context.json {
-            output::json(&checkpoints)?;
+            output::stream(|out| output::json_to(out, &checkpoints))?;
         } else if checkpoints.is_empty() {
             output::note(format!("Task {task} has no checkpoint yet."));
         } else {
-            output::line(draw(&checkpoints, Screen::stdout()))?;
+            output::stream(|out| Ok(draw(out, &checkpoints, Screen::stdout())?))?;
         }
         Ok(Exit::Done)
     }
@@ -72,12 +75,11 @@ fn rows(checkpoints: &[Checkpoint]) -> Vec<Row<'_>> {
     drawn
 }
 
-fn draw(checkpoints: &[Checkpoint], screen: Screen) -> String {
+fn draw(out: &mut dyn Write, checkpoints: &[Checkpoint], screen: Screen) -> io::Result<()> {
     let rows = rows(checkpoints);
     let lanes = |depth: usize| "│ ".repeat(depth.min(MAX_DEPTH));
     let graph_width = rows.iter().map(|row| row.depth.min(MAX_DEPTH) * 2 + 1).max().unwrap_or(1);
     let id_width = checkpoints.last().map_or(0, |last| last.id.to_string().len());
-    let mut lines = Vec::new();
     for Row { checkpoint, depth, starts_branch } in rows {
         let Checkpoint { id, phase, time, summary, .. } = checkpoint;
         let (mark, tone, remark) = match (checkpoint.is_current, checkpoint.is_undone) {
@@ -92,15 +94,11 @@ fn draw(checkpoints: &[Checkpoint], screen: Screen) -> String {
         };
         let start = format!("{graph:graph_width$}  {id:>id_width$}  {time}  {phase:9}  ");
         let room = screen.columns.map_or(200, |all| all.saturating_sub(start.chars().count() + remark.len()));
-        lines.push(
-            screen.paint(tone, format!("{start}{}{remark}", one_line(summary, room.max(NARROWEST_SUMMARY)))),
-        );
-        lines.extend(
-            checkpoint
-                .forks
-                .iter()
-                .map(|fork| screen.paint(Tone::Busy, format!("{}├─▸ fork {fork}", lanes(depth)))),
-        );
+        let summary = one_line(summary, room.max(NARROWEST_SUMMARY));
+        writeln!(out, "{}", screen.paint(tone, format!("{start}{summary}{remark}")))?;
+        for fork in &checkpoint.forks {
+            writeln!(out, "{}", screen.paint(Tone::Busy, format!("{}├─▸ fork {fork}", lanes(depth))))?;
+        }
     }
-    lines.join("\n")
+    Ok(())
 }

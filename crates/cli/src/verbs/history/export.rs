@@ -1,7 +1,12 @@
-use std::path::{Path, PathBuf};
+use std::{
+    convert::Infallible,
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Context as _;
-use basis_tasks_runtime::{Diff, EntryKind, TaskReport, TaskState, TimelineEntry, Transcript};
+use basis_tasks_runtime::{Diff, Entries, EntryKind, TaskReport, TaskState, TimelineEntry};
 
 use crate::{
     context::Context,
@@ -12,6 +17,8 @@ use crate::{
         output,
     },
 };
+
+type Transcript = basis_tasks_runtime::Transcript<Entries>;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,21 +56,22 @@ impl Format {
 
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
-        let transcript = context.tasks.transcript(&context.tasks.find(&self.task)?, None)?;
+        let transcript = context.tasks.lazy_transcript(&context.tasks.find(&self.task)?, None)?;
         let format = (self.format.or(context.json.then_some(Format::Json)))
             .or_else(|| Format::of(self.output.as_deref()?))
             .unwrap_or(Format::Markdown);
-        let text = match format {
-            Format::Markdown => markdown(&transcript),
-            Format::Json => serde_json::to_string_pretty(&transcript)? + "\n",
-            Format::Html => html(&transcript, changes(context, &transcript.task).as_ref()),
+        let write = |out: &mut dyn Write| match format {
+            Format::Markdown => markdown(out, &transcript),
+            Format::Json => output::json_to(out, &transcript),
+            Format::Html => html(out, &transcript, changes(context, &transcript.task).as_ref()),
         };
         match &self.output {
             Some(file) => {
-                std::fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))?;
+                let problem = || format!("cannot write {}", file.display());
+                output::buffered(File::create(file).with_context(problem)?, write)?.with_context(problem)?;
                 output::note(format!("Wrote {}.", file.display()));
             }
-            None => drop(output::write(text)?),
+            None => output::stream(write)?,
         }
         Ok(Exit::Done)
     }
@@ -76,10 +84,14 @@ fn changes(context: &Context, task: &TaskReport) -> Option<Diff> {
 }
 
 /// The summary that heads a page.
-fn facts(transcript: &Transcript) -> Vec<(&'static str, String)> {
+fn facts(transcript: &Transcript) -> anyhow::Result<Vec<(&'static str, String)>> {
     let task = &transcript.task;
-    let count =
-        |kind| Some(transcript.timeline.iter().filter(|entry| entry.kind == kind).count().to_string());
+    let mut counts = [EntryKind::Turn, EntryKind::Call, EntryKind::Crash].map(|kind| (kind, 0_u64));
+    transcript.timeline.try_for_each(|entry| {
+        counts.iter_mut().for_each(|(kind, count)| *count += u64::from(*kind == entry.kind));
+        Ok::<_, Infallible>(())
+    })??;
+    let [turns, calls, crashes] = counts.map(|(_, count)| Some(count.to_string()));
     // A listener's budgets count only its last message.
     let spent = if task.listener { &task.usage } else { &task.spent };
     let facts = [
@@ -90,12 +102,12 @@ fn facts(transcript: &Transcript) -> Vec<(&'static str, String)> {
         ("Model", task.model.clone()),
         ("Branch", task.branch.clone()),
         ("Started", Some(task.created.to_string())),
-        ("Turns", count(EntryKind::Turn)),
-        ("Calls", count(EntryKind::Call)),
-        ("Crashes", count(EntryKind::Crash)),
+        ("Turns", turns),
+        ("Calls", calls),
+        ("Crashes", crashes),
         ("Tokens", Some(format!("{} in, {} out", spent.input_tokens, spent.output_tokens))),
     ];
-    facts.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
+    Ok(facts.into_iter().filter_map(|(label, text)| Some((label, text?))).collect())
 }
 
 /// The task's values, if it has any.
@@ -104,13 +116,16 @@ fn values(transcript: &Transcript) -> Option<String> {
 }
 
 /// A task as Markdown. Its text stands in code fences, or is escaped, so none of it is markup.
-fn markdown(transcript: &Transcript) -> String {
-    let facts = facts(transcript).into_iter().map(|(label, text)| format!("- {label}: {}", inline(&text)));
-    let mut blocks =
-        vec![format!("# {}", inline(&transcript.task.title)), facts.collect::<Vec<_>>().join("\n")];
-    blocks.extend(transcript.timeline.iter().map(markdown_entry));
-    blocks.extend(values(transcript).map(|values| format!("## Values\n\n{}", fenced(&values))));
-    blocks.join("\n\n") + "\n"
+fn markdown(out: &mut dyn Write, transcript: &Transcript) -> anyhow::Result<()> {
+    writeln!(out, "# {}\n", inline(&transcript.task.title))?;
+    for (label, text) in facts(transcript)? {
+        writeln!(out, "- {label}: {}", inline(&text))?;
+    }
+    transcript.timeline.try_for_each(|entry| writeln!(out, "\n{}", markdown_entry(&entry)))??;
+    if let Some(values) = values(transcript) {
+        writeln!(out, "\n## Values\n\n{}", fenced(&values))?;
+    }
+    Ok(())
 }
 
 fn markdown_entry(entry: &TimelineEntry) -> String {
@@ -131,7 +146,7 @@ const UNFOLDED_PATCH_LINES: usize = 200;
 const MAX_PATCH_BYTES: usize = 1 << 20;
 
 /// A task as one page, with no script and nothing to fetch. All task text goes through [`escape`].
-fn html(transcript: &Transcript, diff: Option<&Diff>) -> String {
+fn html(out: &mut dyn Write, transcript: &Transcript, diff: Option<&Diff>) -> anyhow::Result<()> {
     let task = &transcript.task;
     let part = |heading: &str, text: &str| format!("<h2>{heading}</h2>\n{}\n", block(text));
     let reason = task.reason.as_deref().map(|reason| part(&format!("Why it is {}", task.state), reason));
@@ -141,11 +156,11 @@ fn html(transcript: &Transcript, diff: Option<&Diff>) -> String {
     let title = escape(&transcript.task.title);
     let fact =
         |(label, text): (&str, String)| format!("<div><dt>{label}</dt><dd>{}</dd></div>\n", escape(&text));
-    let facts: String = facts(transcript).into_iter().map(fact).collect();
-    let entries: String = transcript.timeline.iter().map(html_entry).collect();
+    let facts: String = facts(transcript)?.into_iter().map(fact).collect();
     let values = values(transcript).map(|values| format!("<h2>Values</h2>\n{}\n", block(&values)));
     let values = values.unwrap_or_default();
-    format!(
+    write!(
+        out,
         r#"<!doctype html>
 <html lang="en">
 <head>
@@ -162,11 +177,10 @@ fn html(transcript: &Transcript, diff: Option<&Diff>) -> String {
 {facts}</dl>
 {outcome}<h2>Timeline</h2>
 <ol class="timeline">
-{entries}</ol>
-{values}</body>
-</html>
 "#
-    )
+    )?;
+    transcript.timeline.try_for_each(|entry| out.write_all(html_entry(&entry).as_bytes()))??;
+    Ok(writeln!(out, "</ol>\n{values}</body>\n</html>")?)
 }
 
 fn html_diff(diff: &Diff) -> String {

@@ -1,4 +1,6 @@
-use basis_tasks_runtime::{EntryKind, Seq, TimelineEntry};
+use std::io::Write;
+
+use basis_tasks_runtime::{Entries, EntryKind, Seq, TimelineEntry, Transcript};
 
 use super::checkpoint_id;
 use crate::{
@@ -24,27 +26,26 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
-        let mut transcript = context.tasks.transcript(&context.tasks.find(&self.task)?, self.at)?;
-        transcript.timeline.retain(|entry| !entry.is_undone);
+        let mut transcript = context.tasks.lazy_transcript(&context.tasks.find(&self.task)?, self.at)?;
+        transcript.timeline.drop_undone();
         transcript.checkpoints.retain(|checkpoint| !checkpoint.is_undone);
-        if context.json {
-            output::json(&transcript)?;
-            return Ok(Exit::Done);
-        }
-        let screen = Screen::stdout();
-        let mut sections: Vec<_> = transcript
-            .timeline
-            .iter()
-            .map(|entry| section(screen, tone(entry), &entry.title, &entry.text))
-            .collect();
-        if !transcript.values.is_empty() {
-            let values: Vec<_> =
-                transcript.values.iter().map(|(key, value)| format!("{key} = {value}")).collect();
-            sections.push(section(screen, Tone::Strong, "Values", &values.join("\n")));
-        }
-        output::line(sections.join("\n"))?;
+        output::stream(|out| {
+            if context.json { output::json_to(out, &transcript) } else { print(out, &transcript) }
+        })?;
         Ok(Exit::Done)
     }
+}
+
+fn print(out: &mut dyn Write, transcript: &Transcript<Entries>) -> anyhow::Result<()> {
+    let screen = Screen::stdout();
+    let mut write = |tone, title: &str, text: &str| writeln!(out, "{}", section(screen, tone, title, text));
+    transcript.timeline.try_for_each(|entry| write(tone(&entry), &entry.title, &entry.text))??;
+    if !transcript.values.is_empty() {
+        let values: Vec<_> =
+            transcript.values.iter().map(|(key, value)| format!("{key} = {value}")).collect();
+        write(Tone::Strong, "Values", &values.join("\n"))?;
+    }
+    Ok(())
 }
 
 fn section(screen: Screen, tone: Tone, title: &str, text: &str) -> String {

@@ -36,7 +36,7 @@ impl Fixture {
         Self { records, state, files, snapshots_taken: 0 }
     }
 
-    fn timeline(&self) -> Timeline<'_> {
+    fn timeline(&self) -> Timeline<&Vec<Record>> {
         Timeline::of(&self.records).unwrap()
     }
 
@@ -154,7 +154,7 @@ impl Fixture {
             worktree: self.state.lifecycle.history.worktree.clone(),
             time: self.state.time,
         };
-        let mut fork = Self::load(self.timeline().plan_fork(at, new).unwrap(), 0);
+        let mut fork = Self::load(self.timeline().plan_fork(at, new).unwrap().log(&self.records), 0);
         fork.restore();
         fork
     }

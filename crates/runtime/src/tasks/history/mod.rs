@@ -8,6 +8,7 @@ mod merge;
 mod reach;
 mod read;
 mod start;
+mod timeline;
 mod travel;
 mod work;
 
@@ -15,6 +16,7 @@ pub use files::worktree_for;
 pub(crate) use files::{keep_to_worktree, perform};
 pub use merge::{MergeOptions, MergeProgress, Merged};
 pub use read::{Diff, FileChange, Transcript};
+pub use timeline::Entries;
 pub use travel::Rewound;
 pub use work::Work;
 

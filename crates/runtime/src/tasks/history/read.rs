@@ -2,32 +2,33 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use basis_tasks_core::{Checkpoint, Entry, FilesState, Seq, TaskId, TaskReport, Timeline};
+use basis_tasks_core::{Checkpoint, Entry, FilesState, Seq, TaskId, TaskReport};
 use basis_tasks_repo::{ChangeKind, Checkout, Commit, Git, Worktree};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{
+    Entries,
     files::{commit_of, spec_of, unless_missing},
     travel::{files_at, not_made_yet},
 };
 use crate::{
-    Result, Tasks,
+    Error, Result, Tasks,
     engine::{Clock, SystemClock},
-    feed::{self, TimelineEntry},
+    feed::TimelineEntry,
 };
 
 /// A task and all that led up to one point of it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Transcript {
+pub struct Transcript<T = Vec<TimelineEntry>> {
     pub task: TaskReport,
     pub values: BTreeMap<String, Value>,
     /// What a model would be sent next, in the form of the log.
     #[doc(hidden)]
     pub conversation: Vec<Arc<Entry>>,
     /// What happened, oldest first, with what rewinds have undone.
-    pub timeline: Vec<TimelineEntry>,
+    pub timeline: T,
     pub checkpoints: Vec<Checkpoint>,
 }
 
@@ -78,7 +79,7 @@ impl FileChange {
 impl Tasks {
     /// Oldest first, with those that a rewind has undone and the forks made at each.
     pub fn checkpoints(&self, task: &TaskId) -> Result<Vec<Checkpoint>> {
-        let mut checkpoints = Timeline::of(&self.store.records(task)?)?.checkpoints().to_vec();
+        let mut checkpoints = self.timeline(task)?.into_checkpoints();
         for id in self.store.ids()? {
             // Another task's damage is no reason to fail.
             let origin = self.store.load(&id).ok().and_then(|(state, _)| state.lifecycle.history.origin);
@@ -92,8 +93,19 @@ impl Tasks {
 
     /// The task as of checkpoint `at`, or as it is now.
     pub fn transcript(&self, task: &TaskId, at: Option<Seq>) -> Result<Transcript> {
-        let records = self.store.records(task)?;
-        let whole = Timeline::of(&records)?;
+        let Transcript { task, values, conversation, timeline: entries, checkpoints } =
+            self.lazy_transcript(task, at)?;
+        let mut timeline = Vec::new();
+        entries.try_for_each(|entry| {
+            timeline.push(entry);
+            Ok::<_, Error>(())
+        })??;
+        Ok(Transcript { task, values, conversation, timeline, checkpoints })
+    }
+
+    /// As [`transcript`](Self::transcript), for a log of any length: its entries are not kept in memory.
+    pub fn lazy_transcript(&self, task: &TaskId, at: Option<Seq>) -> Result<Transcript<Entries>> {
+        let whole = self.timeline(task)?;
         let (report, timeline) = match at {
             None => (self.status(task)?.report, whole),
             Some(at) => {
@@ -106,8 +118,8 @@ impl Tasks {
             task: report,
             values: conversation.values.clone(),
             conversation: conversation.entries.clone(),
-            timeline: feed::entries(&timeline)?,
             checkpoints: timeline.checkpoints().to_vec(),
+            timeline: Entries::of(timeline),
         })
     }
 
@@ -126,8 +138,7 @@ impl Tasks {
     ///
     /// With a checkpoint, it is what has changed in the worktree: `from` its start, `to` its files now.
     pub fn diff(&self, task: &TaskId, from: Option<Seq>, to: Option<Seq>) -> Result<Diff> {
-        let records = self.store.records(task)?;
-        let timeline = Timeline::of(&records)?;
+        let timeline = self.timeline(task)?;
         let state = timeline.state();
         let worktree = self.worktree(state)?;
         let first = state.lifecycle.history.first_files.as_ref().ok_or_else(not_made_yet)?;

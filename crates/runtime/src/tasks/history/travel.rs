@@ -1,12 +1,17 @@
 //! `fork`, `rewind` and `update`, and holding a task still while a person changes it.
 
+use std::ops::ControlFlow;
+
 use basis_tasks_core::{
     Event, FilesState, HistoryEvent, NewFork, Refusal, Seq, SnapshotId, State, TaskId, TaskState, Timeline,
     Trace, Update, WorktreeSpec,
 };
-use basis_tasks_store::Journal;
+use basis_tasks_store::{Journal, Position, Visit};
 
-use super::files::{commit_of, id_of, moved, unless_missing, worktree_of};
+use super::{
+    files::{commit_of, id_of, moved, unless_missing, worktree_of},
+    timeline::StoredLog,
+};
 use crate::{
     Error, ErrorKind, Result, Status, Tasks, children,
     engine::{Clock, LogWriter, SystemClock},
@@ -31,8 +36,7 @@ impl Tasks {
         self.require_person("fork a task, as the fork would be outside its budgets")?;
         self.refuse_batch(task, "forked")?;
         name.map(check_name).transpose()?;
-        let records = self.store.records(task)?;
-        let timeline = Timeline::of(&records)?;
+        let timeline = self.timeline(task)?;
         let origin = timeline.state();
         let (id, env) = (TaskId::from_seed(unique_seed()), self.store.env(task)?);
 
@@ -53,7 +57,20 @@ impl Tasks {
         let own = worktree.as_ref().map(|spec| worktree_of(&id, spec, &env));
         let time = SystemClock.now();
         let new = NewFork { id: id.clone(), name: name.map(str::to_owned), settings, worktree, time };
-        self.store.create(&id, name, &timeline.plan_fork(at, new)?, &env)?;
+        let plan = timeline.plan_fork(at, new)?;
+        let records = |visit: &mut Visit<'_>| {
+            let mut flow = ControlFlow::Continue(());
+            self.store.read(task, Position::START, &mut |record| {
+                let is_last = record.seq >= at;
+                flow = visit(plan.copy(record));
+                if is_last { ControlFlow::Break(()) } else { flow }
+            })?;
+            if flow.is_continue() {
+                let _ = plan.own_records.iter().cloned().try_for_each(visit);
+            }
+            Ok(())
+        };
+        self.store.create_from(&id, name, &records, &env)?;
 
         let finish = || {
             own.zip(theirs).map(|(own, theirs)| own.inherit_snapshots(&theirs)).transpose()?;
@@ -70,8 +87,7 @@ impl Tasks {
         self.require_person("rewind a task")?;
         self.refuse_batch(task, "rewound")?;
         let idle = self.hold_idle(task)?.refuse_if_cancelled()?;
-        let records = self.store.records(task)?;
-        let timeline = Timeline::of(&records)?;
+        let timeline = self.timeline(task)?;
         timeline.checkpoint(to)?;
         self.require_still_worktree(&idle.state)?;
         let mut edited = None;
@@ -101,7 +117,7 @@ impl Tasks {
             return Err(Error::refused("there is nothing to update; give --set, --result or --args"));
         }
         let idle = self.hold_idle(task)?.refuse_if_cancelled()?;
-        let edits = Timeline::of(&self.store.records(task)?)?.plan_edits(updates)?;
+        let edits = self.timeline(task)?.plan_edits(updates)?;
         let worktree = self.made_worktree(&idle.state)?;
         let is_in_place = !matches!(idle.state.lifecycle.history.files, FilesState::ToRestore(_));
         let files =
@@ -125,7 +141,7 @@ impl Tasks {
 }
 
 /// The snapshot of a checkpoint. One that is older than the worktree has the files that it was made with.
-pub(super) fn files_at<'a>(timeline: &'a Timeline<'_>, id: Seq) -> Result<&'a SnapshotId> {
+pub(super) fn files_at(timeline: &Timeline<StoredLog>, id: Seq) -> Result<&SnapshotId> {
     let first = timeline.state().lifecycle.history.first_files.as_ref();
     timeline.checkpoint(id)?.files.as_ref().or(first).ok_or_else(not_made_yet)
 }
