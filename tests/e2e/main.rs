@@ -2,6 +2,7 @@
 
 mod approvals;
 mod attach;
+mod attach_layout;
 mod attach_terminal;
 mod background;
 mod batches;
@@ -20,6 +21,7 @@ mod later;
 mod library;
 mod listeners;
 mod logs;
+mod long_logs;
 mod machine;
 mod main_job;
 mod mcp;

@@ -32,7 +32,7 @@ fn attach(machine: &Machine) -> String {
         Reply::text("The rate is still 16%.")
             .and_call("edit_file", json!({"path": "tax.sh", "old": "$1 * 116", "new": "$1 * 119"}))
             .and_shell("sh test.sh"),
-        Reply::text("The tax rate was out of date. It is 19% now, and both tests pass."),
+        Reply::text("The tax rate was **out of date**.\n\n- `gross` now adds 19%\n- both tests pass"),
     ]);
     let task = machine.spawn_with("Fix the failing test", &["--name", "fix-tests"]);
     until("the tests run", || machine.has(machine.home.join("testing")));

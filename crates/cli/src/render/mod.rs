@@ -14,8 +14,8 @@ use std::{
 
 pub use basis_tasks_runtime::cli::{exactly, shell_word};
 pub use task::{
-    activity, ago, cached_share, cost, local_time, now, pending_call, progress, rounds, step_lines, tone_of,
-    totals,
+    activity, ago, cached_share, clock_time, cost, local_time, now, pending_call, progress, rounds,
+    step_lines, tone_of, totals,
 };
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
@@ -79,6 +79,7 @@ pub fn bar(done: usize, total: usize) -> String {
 pub enum Tone {
     Plain,
     Strong,
+    Emphasis,
     Faint,
     Good,
     Busy,
@@ -121,6 +122,7 @@ impl Screen {
             Tone::Plain => return text.to_string(),
             Tone::Strong => 1,
             Tone::Faint => 2,
+            Tone::Emphasis => 3,
             Tone::Bad => 31,
             Tone::Good => 32,
             Tone::Warning => 33,

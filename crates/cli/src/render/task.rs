@@ -25,6 +25,13 @@ pub fn local_time(time: Timestamp, now: Timestamp) -> String {
     }
 }
 
+/// As in `02:00 CET`, with the date unless it is today's.
+pub fn clock_time(time: Timestamp, now: Timestamp) -> String {
+    let [local, today] =
+        [time, now].map(|it| jiff::Timestamp::from(it).to_zoned_datetime(TimeZone::system()));
+    local.strftime(if local.date() == today.date() { "%H:%M %Z" } else { "%a %F %H:%M %Z" }).to_string()
+}
+
 pub fn tone_of(state: TaskState) -> Tone {
     match state {
         TaskState::Done => Tone::Good,

@@ -17,7 +17,8 @@ use crate::{
     exit::{Exit, Refused},
     render::{Tone, activity, harmless, now, output, step_lines},
     view::{
-        Console, Edited, Editor, Footer, Input, Keyboard, Line, Pane, Surface, Transcript, UserAction,
+        Children, Console, Edited, Editor, Footer, Input, Keyboard, Line, Pane, Surface, Transcript,
+        UserAction,
         recovery::{Tense, sentences},
         status_line,
     },
@@ -26,13 +27,16 @@ use crate::{
 
 const EXAMPLES: &str = "\
 At a terminal, typed lines are sent as messages, and approvals and questions are settled in place.
-Ctrl+D detaches. Ctrl+C pauses, and a second one ends the running command too.
+Ctrl+D detaches. Ctrl+C pauses, and a second one ends the running command too. /help has the rest.
 Elsewhere the conversation goes to standard error, and it ends as `wait` does.
 
 Examples:
   basis-tasks attach nightly
   basis-tasks attach nightly --dry-run
   basis-tasks attach nightly > answer.md";
+
+const HELP: &str = "Enter sends · Alt+Enter starts a new line · Up recalls · y, or n and a reason, settles a call · \
+                    Ctrl+O opens the last fold · Ctrl+C pauses · Ctrl+R resumes · Ctrl+D detaches";
 
 /// Take a task up: recover or resume it, and follow it live
 #[derive(clap::Args)]
@@ -43,6 +47,9 @@ pub struct Args {
     /// Only tell how it would be recovered
     #[arg(long)]
     dry_run: bool,
+    /// Show even a very long history from its start
+    #[arg(long)]
+    all: bool,
 }
 
 impl Args {
@@ -55,7 +62,7 @@ impl Args {
             return dry_run(context, &task);
         }
         let (tasks, id) = (context.tasks.clone(), task.clone());
-        let waited = match stay(context, &task, move || tasks.wait(&id, None))? {
+        let waited = match stay(context, &task, self.all, move || tasks.wait(&id, None))? {
             Ok(waited) => waited?,
             Err(exit) => return Ok(exit),
         };
@@ -72,12 +79,12 @@ impl Args {
 /// For `spawn --attach`. Gives an exit code if the person left, and none once the prompt's outcome can be told.
 pub fn to_prompt(context: &Context, task: &TaskId) -> Result<Option<Exit>> {
     let (tasks, id) = (context.tasks.clone(), task.clone());
-    Ok(stay(context, task, move || tasks.wait_for_message(&id, &MessageId::prompt(), None))?.err())
+    Ok(stay(context, task, false, move || tasks.wait_for_message(&id, &MessageId::prompt(), None))?.err())
 }
 
 /// For `top`, whose console it borrows. Returns when the person leaves.
 pub fn visit(context: &Context, task: &TaskId, console: &Console) -> Result<()> {
-    take_up(context, task, console)?.run::<()>(None).map(drop)
+    take_up(context, task, console, false)?.run::<()>(None).map(drop)
 }
 
 pub fn keyboard(context: &Context) -> Keyboard {
@@ -88,11 +95,12 @@ pub fn keyboard(context: &Context) -> Keyboard {
 fn stay<T: Send + 'static>(
     context: &Context,
     task: &TaskId,
+    from_start: bool,
     wait: impl FnOnce() -> T + Send + 'static,
 ) -> Result<Result<T, Exit>> {
     let keyboard = keyboard(context);
     let console = Console::open(keyboard, Surface::Inline).context("cannot set up the terminal")?;
-    let session = take_up(context, task, &console)?;
+    let session = take_up(context, task, &console, from_start)?;
     let waited = (keyboard == Keyboard::None).then(|| console.later(wait)).transpose()?;
     let left = session.run(waited.as_ref())?;
     drop(console);
@@ -110,10 +118,27 @@ fn stay<T: Send + 'static>(
     })
 }
 
-fn take_up<'a>(context: &'a Context, task: &'a TaskId, console: &'a Console) -> Result<Session<'a>> {
+fn take_up<'a>(
+    context: &'a Context,
+    task: &'a TaskId,
+    console: &'a Console,
+    from_start: bool,
+) -> Result<Session<'a>> {
+    // A batch has no conversation to take up, but a person can watch its tasks and settle their calls.
+    if console.keyboard == Keyboard::Keys && context.tasks.status(task)?.batch {
+        let mut session = Session::new(context, task, console, from_start)?;
+        session.transcript.note(
+            Tone::Faint,
+            &format!("Task {task} is a batch. To talk to one of its tasks, attach to that."),
+        );
+        return Ok(session);
+    }
     let taken = context.tasks.take_up(task)?;
-    let mut session = Session::new(context, task, console)?;
+    let mut session = Session::new(context, task, console, from_start)?;
     introduce(&mut session.transcript, &taken);
+    if session.feed.skipped() > 0 {
+        session.transcript.note_skipped(session.feed.skipped());
+    }
     if matches!(taken.before.state, TaskState::Crashed | TaskState::Paused | TaskState::Blocked) {
         for change in context.tasks.drift(task)? {
             session
@@ -189,6 +214,7 @@ pub(crate) struct Session<'a> {
     console: &'a Console,
     feed: Feed,
     pub transcript: Transcript,
+    children: Children,
     pane: Pane,
     /// If somebody is there to type.
     prompt: Option<Prompt>,
@@ -200,19 +226,32 @@ pub(crate) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(context: &'a Context, task: &'a TaskId, console: &'a Console) -> Result<Self> {
+    pub fn new(
+        context: &'a Context,
+        task: &'a TaskId,
+        console: &'a Console,
+        from_start: bool,
+    ) -> Result<Self> {
         let prompt = (console.keyboard != Keyboard::None).then(Prompt::default);
         let pane = if prompt.is_some() { Pane::on_stdout() } else { Pane::on_stderr() };
-        let (feed, transcript, since) = (context.tasks.feed(task)?, Transcript::default(), now());
+        let feed = if from_start { context.tasks.feed(task) } else { context.tasks.recent_feed(task) }?;
+        let mut transcript = match pane.screen() {
+            screen if screen.is_live && !context.json => {
+                Transcript::rich(screen, console.keyboard == Keyboard::Keys)
+            }
+            _ => Transcript::default(),
+        };
+        transcript.set_columns(Pane::room().0);
         Ok(Self {
             context,
             task,
             console,
             feed,
             transcript,
+            children: Children::default(),
             pane,
             prompt,
-            since,
+            since: now(),
             interrupts: 0,
             advised: None,
         })
@@ -220,6 +259,7 @@ impl<'a> Session<'a> {
 
     pub fn run<T>(mut self, waited: Option<&Receiver<T>>) -> Result<Left<T>> {
         let left = self.follow(waited);
+        self.transcript.finish();
         let _ = self.pane.clear(&mut self.transcript.page);
         left
     }
@@ -257,6 +297,7 @@ impl<'a> Session<'a> {
     /// A screen that cannot be written to must not change how the wait ends, so its errors are passed over.
     fn show(&mut self) -> Result<Status> {
         let Self { feed, transcript, pane, since, .. } = self;
+        transcript.set_columns(Pane::room().0);
         let mut counter = (1..=ITEMS_AT_ONCE).cycle();
         feed.poll(|item| {
             if let FeedItem::Event(event) = &item
@@ -270,6 +311,12 @@ impl<'a> Session<'a> {
             }
         })?;
         let status = self.feed.status()?;
+        if let Some(pending) = status.pending.as_ref().filter(|_| self.prompt.is_some()) {
+            self.transcript.ensure_shown(status.reason.as_deref().unwrap_or_default(), pending);
+        }
+        if self.pane.screen().is_live && !self.context.json {
+            self.children.refresh(&self.context.tasks, &status, &mut self.transcript.page);
+        }
         self.advise(&status);
         let footer = self.footer(&status);
         let _ = self.pane.show(&mut self.transcript.page, footer);
@@ -287,7 +334,8 @@ impl<'a> Session<'a> {
                 self.transcript
                     .note(Tone::Warning, &format!("Blocked: {}", reason.as_deref().unwrap_or_default()));
             }
-            self.transcript.note(Tone::Faint, &advice(self.context, status).join("\n"));
+            let advice = advice(self.context, status).join("\n");
+            self.transcript.page.unwrapped_item((Tone::Faint, "· "), Tone::Faint, &advice);
         }
         self.advised = reason;
     }
@@ -305,8 +353,13 @@ impl<'a> Session<'a> {
         let below =
             self.prompt.as_mut().map(|prompt| prompt.layout(status, (columns, rows - 1))).unwrap_or_default();
         let room = rows.saturating_sub(below.rows.len() + 1);
-        let steps = status.workflow.iter().flat_map(|workflow| step_lines(workflow, room));
-        below.under(steps.map(|(tone, text)| Line::of(tone, text).cut(columns)).chain([line]).collect())
+        let children = self.children.rows(if status.workflow.is_some() { room / 2 } else { room });
+        let steps = status.workflow.iter().flat_map(|workflow| step_lines(workflow, room - children.len()));
+        let mut above = self.transcript.draft();
+        above.drain(..above.len().saturating_sub(rows - 1));
+        let steps: Vec<_> = steps.map(|(tone, text)| Line::of(tone, text)).collect();
+        above.extend(steps.iter().chain(&children).map(|row| row.cut(columns)).chain([line]));
+        below.under(above)
     }
 
     /// False if the person detaches.
@@ -314,6 +367,8 @@ impl<'a> Session<'a> {
         match (input, &mut self.prompt) {
             (Input::Key(key), Some(prompt)) => match prompt.press(key) {
                 Typed::Nothing => {}
+                Typed::Help => self.transcript.note(Tone::Faint, HELP),
+                Typed::OpenFold => self.transcript.open_fold(),
                 Typed::Detach => return Ok(false),
                 Typed::UserAction(action) => self.perform(&action),
             },
@@ -324,6 +379,7 @@ impl<'a> Session<'a> {
                 self.console.suspend()?;
             }
             (Input::Ending(signal), _) => {
+                self.transcript.finish();
                 let _ = self.pane.clear(&mut self.transcript.page);
                 self.console.die(signal);
             }
@@ -383,6 +439,8 @@ pub(crate) struct Prompt {
 pub(crate) enum Typed {
     Nothing,
     UserAction(Box<UserAction>),
+    Help,
+    OpenFold,
     Detach,
 }
 
@@ -392,10 +450,15 @@ impl Prompt {
     }
 
     pub fn press(&mut self, key: KeyEvent) -> Typed {
-        if key.modifiers == KeyModifiers::CONTROL && key.code == KeyCode::Char('r') {
-            return Typed::UserAction(UserAction::Resume.into());
+        match (key.modifiers, key.code) {
+            (KeyModifiers::CONTROL, KeyCode::Char('r')) => {
+                return Typed::UserAction(UserAction::Resume.into());
+            }
+            (KeyModifiers::CONTROL, KeyCode::Char('o')) => return Typed::OpenFold,
+            _ => {}
         }
         match self.editor.press(key) {
+            Edited::Entered(line) if line.trim_end() == "/help" => Typed::Help,
             Edited::Entered(line) if !line.trim().is_empty() => {
                 Typed::UserAction(UserAction::of_line(line, self.pending.take()).into())
             }
@@ -420,7 +483,8 @@ impl Prompt {
             Some(_) => "type y, or n and a reason",
             None if status.state.is_working() && is_unattended => "no supervisor runs; Ctrl+R starts one",
             None if matches!(status.state, TaskState::Paused | TaskState::Blocked) => "Ctrl+R resumes",
-            None => "type a message · Ctrl+C pauses",
+            None if status.batch || status.workflow.is_some() => "/help · Ctrl+C pauses",
+            None => "type a message, or /help · Ctrl+C pauses",
         };
         format!("{hint} · Ctrl+D detaches")
     }

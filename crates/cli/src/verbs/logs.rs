@@ -31,13 +31,21 @@ pub struct Args {
     /// Keep showing what happens, until the task is done, failed or cancelled
     #[arg(long, short)]
     follow: bool,
+    /// With --follow, show even a very long history from its start
+    #[arg(long)]
+    all: bool,
 }
 
 impl Args {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let task = context.tasks.find(&self.task)?;
-        let mut feed = context.tasks.feed(&task)?;
+        // A program that reads JSON gets every event.
+        let is_whole = !self.follow || self.all || context.json;
+        let mut feed = if is_whole { context.tasks.feed(&task) } else { context.tasks.recent_feed(&task) }?;
         let mut printer = Printer::new(context.json);
+        if let Some(transcript) = printer.transcript.as_mut().filter(|_| feed.skipped() > 0) {
+            transcript.note_skipped(feed.skipped());
+        }
         if self.follow {
             exit_on_ctrl_c(format!("Task {task} is left as it was."));
             feed.subscribe();

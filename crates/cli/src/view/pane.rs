@@ -41,6 +41,10 @@ impl Pane {
         Self { stream, screen, open: Line::default(), drawn: Footer::default() }
     }
 
+    pub fn screen(&self) -> Screen {
+        self.screen
+    }
+
     /// The columns and rows that a footer may use. Terminals differ over the last column, so it stays free.
     pub fn room() -> (usize, usize) {
         let (columns, rows) = console::size();
@@ -77,7 +81,7 @@ impl Pane {
     }
 
     fn extend(&mut self, line: &Line) {
-        line.0.iter().for_each(|piece| self.open.push(piece.tone, &piece.text));
+        self.open = mem::take(&mut self.open).join(line);
     }
 
     fn let_go(&mut self, scrolled: &mut String) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use basis_tasks_runtime::{Span, TaskReport, TaskState, Timestamp};
 
 use super::Line;
-use crate::render::{Tone, activity, one_line, progress, tone_of, totals};
+use crate::render::{Tone, activity, clock_time, one_line, progress, tone_of, totals};
 
 /// How often the spinner moves.
 pub const FRAME: Duration = Duration::from_millis(100);
@@ -23,6 +23,9 @@ pub fn of(task: &TaskReport, since: Timestamp, now: Timestamp, columns: usize) -
     };
     if task.state == TaskState::Running {
         add(Tone::Plain, Span::from_secs(now.since(since).millis() / 1000).to_string());
+    }
+    if let Some(time) = task.pending.as_ref().and_then(|pending| pending.expires_at).or(task.wake_at) {
+        add(Tone::Plain, format!("until {}", clock_time(time, now)));
     }
     if let Some(steps) = task.progress.as_ref().filter(|_| !task.state.is_finished()) {
         add(Tone::Plain, one_line(&progress(steps), columns / 2));

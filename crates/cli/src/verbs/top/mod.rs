@@ -262,7 +262,8 @@ fn follow(
     if !is_wanted() {
         return Ok(());
     }
-    let (mut feed, mut transcript, mut tail) = (tasks.feed(task)?, Transcript::default(), Tail::default());
+    let (mut feed, mut transcript, mut tail) =
+        (tasks.recent_feed(task)?, Transcript::default(), Tail::default());
     while is_wanted() {
         let mut has_changes = false;
         feed.poll(|item| {

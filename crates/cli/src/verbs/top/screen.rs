@@ -186,6 +186,7 @@ fn style(tone: Tone) -> Style {
         _ if !*HAS_COLOUR => plain,
         Tone::Plain => plain,
         Tone::Strong => plain.bold(),
+        Tone::Emphasis => plain.italic(),
         Tone::Faint => plain.dim(),
         Tone::Good => plain.fg(Color::Green),
         Tone::Busy => plain.fg(Color::Cyan),
