@@ -212,6 +212,8 @@ addEventListener("scroll", trackScroll, { passive: true });
 document.addEventListener("visibilitychange", connect);
 
 history.scrollRestoration = "manual";
+// Tab then goes on from the end of the conversation.
+element("#status").focus({ preventScroll: true });
 scrollToEnd();
 new IntersectionObserver((seen) => {
   if (seen.at(-1)?.isIntersecting) loadEarlier();

@@ -3,11 +3,11 @@
 use basis_tasks_tests::*;
 
 use super::{
-    HOSTILE_START, assert_stayed_text, hostile,
+    HOSTILE_START, assert_stayed_text, commit_all, hostile,
     page::{Page, Screen},
 };
 
-on_both_screens!(the_form_starts_a_task_that_home_follows, a_workflow_is_a_graph_that_follows_its_steps);
+on_both_screens!(the_form_starts_a_task_that_home_follows, a_workflow_is_a_graph_that_follows_its_steps, a_batch_is_drawn_and_merged);
 
 fn the_form_starts_a_task_that_home_follows(screen: Screen) {
     let machine = Machine::new();
@@ -78,4 +78,30 @@ fn a_workflow_is_a_graph_that_follows_its_steps(screen: Screen) {
 
     page.click("a.step:has-text('lint')");
     page.until_shows("#entries .output", "linted");
+}
+
+fn a_batch_is_drawn_and_merged(screen: Screen) {
+    let machine = Machine::new();
+    machine.write("README", "start");
+    commit_all(&machine);
+    machine.cli(&["batch", "tonight"]).ok();
+    let flags = ["--in", "tonight", "--agent", "shell", "--worktree", "--name"];
+    machine.spawn_with("echo api > api", &[&flags[..], &["api"]].concat());
+    machine.spawn_with("cp api ui", &[&flags[..], &["ui", "--after", "api"]].concat());
+    let served = machine.serve();
+    let page = Page::sign_in(&machine, &served, screen);
+
+    page.open("/tasks/last-night");
+    page.until_shows("main", "The task cannot be shown").assert_has("last-night");
+    page.open("/tasks/tonight");
+    page.until_shows("#state", "done");
+    until("both are drawn", || page.evaluate("document.querySelectorAll('.step.done').length") == 2);
+    page.check_layout("batch");
+
+    page.choose("Changes");
+    page.choose("Merge");
+    page.until_shows("#outcome", "into main");
+    page.check_layout("batch-merged");
+    assert_eq!(page.texts("#outcome .good").len(), 2);
+    assert_eq!(machine.read("ui"), "api\n");
 }

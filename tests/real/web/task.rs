@@ -282,6 +282,7 @@ fn a_task_is_steered_paused_given_more_and_cancelled(screen: Screen) {
     }
     page.choose("Pause");
     page.until_shows("#pause", "Stop now");
+    page.check_layout("pausing");
     build.release();
     page.until_shows("#state", "paused");
     page.choose("Resume");

@@ -9,6 +9,7 @@ use basis_tasks_runtime::{
 };
 
 use super::{
+    Problem,
     call::CallCard,
     conversation::card,
     diff::{FileDiff, files_of},
@@ -38,9 +39,9 @@ struct Changes<'a> {
     checks: Vec<CallCard>,
 }
 
-pub(super) async fn page(State(app): State<App>, Task(id): Task) -> Result<Html<String>, ApiError> {
-    let program = app.program.clone();
-    let page = app.run(move |tasks| {
+pub(super) async fn page(State(app): State<App>, task: Result<Task, ApiError>) -> Result<Html<String>, Problem> {
+    let (Task(id), program) = (task?, app.program.clone());
+    let page = app.run_long(move |tasks| {
         let task = &tasks.status(&id)?.report;
         let checks = if task.checks_passed.is_some() { last_checks(tasks, &id)? } else { Vec::new() };
         let mut page =
@@ -53,7 +54,7 @@ pub(super) async fn page(State(app): State<App>, Task(id): Task) -> Result<Html<
         }
         Ok(page.to_string())
     });
-    page.await.map(Html)
+    Ok(Html(page.await?))
 }
 
 impl Changes<'_> {

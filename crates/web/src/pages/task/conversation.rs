@@ -99,6 +99,10 @@ impl Conversation {
         }
     }
 
+    pub fn has_entries(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
     /// The last record that has been read.
     pub fn seq(&self) -> Seq {
         self.seen.max(self.last.seq)

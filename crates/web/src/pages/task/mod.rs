@@ -9,8 +9,8 @@ mod stream;
 mod text;
 
 use askama::Template;
-use axum::{Router, extract::State, response::Html, routing::get};
-use basis_tasks_runtime::{Result, TaskId, TaskReport, Tasks};
+use axum::{Router, extract::State, response::{Html, IntoResponse, Response}, routing::get};
+use basis_tasks_runtime::{Feed, Result, TaskId, TaskReport, Tasks};
 
 use self::{
     conversation::{Conversation, Position},
@@ -39,15 +39,32 @@ struct Page<'a> {
     conversation: Conversation,
 }
 
-async fn page(State(app): State<App>, Task(id): Task) -> Result<Html<String>, ApiError> {
-    let program = app.program.clone();
+/// An error as a page, since a link in a notification may lead to a task that is gone or damaged.
+#[derive(Template)]
+#[template(path = "task/problem.html")]
+struct Problem(ApiError);
+
+impl From<ApiError> for Problem {
+    fn from(error: ApiError) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.0.status, Html(self.to_string())).into_response()
+    }
+}
+
+async fn page(State(app): State<App>, task: Result<Task, ApiError>) -> Result<Html<String>, Problem> {
+    let (Task(id), program) = (task?, app.program.clone());
     let page = app.run(move |tasks| {
         let mut conversation = read(tasks, &id, None)?;
         let task = &tasks.status(&id)?.report;
         let (entries, _) = conversation.take_entries();
         Ok(Page { task, panels: Panels::of(tasks, task, &program)?, entries, conversation }.to_string())
     });
-    page.await.map(Html)
+    Ok(Html(page.await?))
 }
 
 /// The entries just before this one.
@@ -56,12 +73,16 @@ async fn earlier(
     Task(id): Task,
     Params(end): Params<Position>,
 ) -> Result<Html<String>, ApiError> {
-    app.run(move |tasks| Ok(read(tasks, &id, Some(end))?.take_entries().0)).await.map(Html)
+    app.run_long(move |tasks| Ok(read(tasks, &id, Some(end))?.take_entries().0)).await.map(Html)
 }
 
-/// The last entries before `end`, or of all.
+/// The last entries before `end`, or of all. A long log is read from its start only if its end has none.
 fn read(tasks: &Tasks, task: &TaskId, end: Option<Position>) -> Result<Conversation> {
-    let mut conversation = end.map_or_else(Conversation::default, Conversation::before);
-    tasks.feed(task)?.poll(|item| conversation.add(item))?;
-    Ok(conversation)
+    let read_from = |mut feed: Feed| -> Result<_> {
+        let mut conversation = end.map_or_else(Conversation::default, Conversation::before);
+        feed.poll(|item| conversation.add(item))?;
+        Ok(conversation)
+    };
+    let recent = read_from(tasks.recent_feed(task)?)?;
+    if recent.has_entries() { Ok(recent) } else { read_from(tasks.feed(task)?) }
 }

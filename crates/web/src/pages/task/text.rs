@@ -117,7 +117,7 @@ impl Folded {
 
     /// What a command printed. Each state of a progress bar, which ends in a bare CR, gets a line.
     pub fn output(text: &str) -> Self {
-        Self::new(&text.replace("\r\n", "\n").replace('\r', "\n"), 3, 5)
+        Self::new(&without_colours(text).replace("\r\n", "\n").replace('\r', "\n"), 3, 5)
     }
 
     /// Unfolded and uncut.
@@ -128,6 +128,19 @@ impl Folded {
     fn summary(&self) -> String {
         counted(self.middle.lines().count(), if self.head.is_empty() { "line" } else { "more line" })
     }
+}
+
+/// Without the codes that set a terminal's colour, which only clutter. Any other escape stays, to be spelled out.
+fn without_colours(text: &str) -> String {
+    let mut parts = text.split("\x1b[");
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        match part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m') {
+            Some(rest) => plain.push_str(rest),
+            None => plain.extend(["\x1b[", part]),
+        }
+    }
+    plain
 }
 
 fn line_starts(text: &str) -> Vec<usize> {
@@ -186,6 +199,10 @@ mod tests {
             assert!(!head.is_empty() && !tail.is_empty() && head.len() + tail.len() <= 8 * LINE_BYTES);
             assert_eq!(head + &middle + &tail, text.trim_end());
         }
-        assert_eq!(Folded::output("1%\r2%\r\ndone\n").head, "1%\n2%\ndone");
+    }
+
+    #[test]
+    fn output_loses_its_colours_and_hides_nothing() {
+        assert_eq!(Folded::output("1%\r2%\r\n\x1b[1;32mdone\x1b[m\x1b[2K\n").head, "1%\n2%\ndone\\x1b[2K");
     }
 }
