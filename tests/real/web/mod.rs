@@ -1,4 +1,6 @@
 //! The pages of `serve` in Chromium, on a phone's screen and on a desktop's.
+//!
+//! With `SCREENSHOTS=FOLDER` they save what they see, light and dark. docs/serve.png joins three of those.
 
 /// Makes a test for each screen out of each named `fn(Screen)`.
 macro_rules! on_both_screens {
