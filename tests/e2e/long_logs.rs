@@ -57,3 +57,18 @@ fn a_fork_of_a_long_log_is_whole() {
     fork.verb("verify").ok();
     assert!(fork.verb("show").ok().starts_with(&task.verb("show").args(&["--at", &last]).ok()));
 }
+
+#[test]
+fn the_page_begins_near_the_end_and_reaches_the_start() {
+    let machine = Machine::new();
+    let path = format!("/tasks/{}", long_task(&machine, &[]).id);
+    let served = machine.serve();
+
+    let page = served.get(&path).expect(200);
+    page.assert_has("echo: last").assert_lacks("echo: hello");
+
+    let first =
+        |name: &str| page.split_once(&format!("data-{name}=\"")).unwrap().1.split('"').next().unwrap();
+    let earlier = format!("{path}/earlier?seq={}&index={}", first("seq"), first("index"));
+    served.get(&earlier).expect(200).assert_has("echo: hello");
+}

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 pub use crate::tasks::shell_word;
 use crate::{
-    Advice, AgentKind, Config, Error, MergeOptions, MergeProgress, Merged, Result, Spawn, Tasks,
+    Advice, AgentKind, Config, Error, Feed, MergeOptions, MergeProgress, Merged, Result, Spawn, Tasks,
     engine::{Clock, SystemClock},
     options::{real_paths, resolve},
 };
@@ -40,6 +40,12 @@ pub fn advice(tasks: &Tasks, task: &TaskReport, program: &str) -> Vec<Advice> {
 /// The budget that blocks `task`, and whose it is: its own, an ancestor's or a descendant's.
 pub fn spent_budget(tasks: &Tasks, task: &TaskId) -> Result<(TaskId, Option<BudgetKind>)> {
     tasks.spent_budget(task)
+}
+
+/// [`Tasks::recent_feed`], but all of an outside agent's: the end of one of its calls needs the start.
+pub fn exact_recent_feed(tasks: &Tasks, task: &TaskId) -> Result<Feed> {
+    let is_outside = tasks.store.load(task)?.0.outside_agent().is_some();
+    if is_outside { tasks.feed(task) } else { tasks.recent_feed(task) }
 }
 
 /// The task's plan, as its model last gave it.

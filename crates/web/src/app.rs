@@ -7,7 +7,7 @@ use std::{
 };
 
 use axum::http::StatusCode;
-use basis_tasks_runtime::{Feed, Result, Seq, TaskId, Tasks};
+use basis_tasks_runtime::{Feed, Result, TaskId, Tasks};
 use tokio::{
     net::unix::pipe,
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -79,11 +79,14 @@ impl App {
         self.run(move |tasks| tasks.find(&task)).await.map_err(ApiError::blame_input)
     }
 
-    /// Follows the task from the record after `seq`; 0 is its beginning.
-    pub async fn follow(&self, task: TaskId, seq: Seq) -> Result<Follower, ApiError> {
+    /// Follows the feed that `open` gives.
+    pub async fn follow(
+        &self,
+        open: impl FnOnce(&Tasks) -> Result<Feed> + Send + 'static,
+    ) -> Result<Follower, ApiError> {
         let permit = reserve(&self.followers, MAX_FOLLOWERS, "event streams")?;
         let opened = self.run(move |tasks| {
-            let mut feed = tasks.feed_after(&task, seq)?;
+            let mut feed = open(tasks)?;
             Ok((feed.subscribe().and_then(|fd| fd.try_clone_to_owned().ok()), feed))
         });
         let (changed, feed) = opened.await?;

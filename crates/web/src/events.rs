@@ -54,7 +54,7 @@ pub(crate) async fn events(
             .ok_or_else(|| ApiError::bad_input("Last-Event-ID must be the `seq` of an event"))?,
         None => start.after.unwrap_or(0),
     };
-    let follower = app.follow(task, after).await?;
+    let follower = app.follow(move |tasks| tasks.feed_after(&task, after)).await?;
     let past = read(&follower).await?;
     // Nothing is read until the client has taken what came before. An error ends the stream, and the client
     // is told of it when it reconnects.

@@ -7,7 +7,11 @@ use super::{
     page::{Page, Screen},
 };
 
-on_both_screens!(the_form_starts_a_task_that_home_follows, a_workflow_is_a_graph_that_follows_its_steps, a_batch_is_drawn_and_merged);
+on_both_screens!(
+    the_form_starts_a_task_that_home_follows,
+    a_workflow_is_a_graph_that_follows_its_steps,
+    a_batch_is_drawn_and_merged
+);
 
 fn the_form_starts_a_task_that_home_follows(screen: Screen) {
     let machine = Machine::new();

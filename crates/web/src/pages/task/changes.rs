@@ -39,7 +39,10 @@ struct Changes<'a> {
     checks: Vec<CallCard>,
 }
 
-pub(super) async fn page(State(app): State<App>, task: Result<Task, ApiError>) -> Result<Html<String>, Problem> {
+pub(super) async fn page(
+    State(app): State<App>,
+    task: Result<Task, ApiError>,
+) -> Result<Html<String>, Problem> {
     let (Task(id), program) = (task?, app.program.clone());
     let page = app.run_long(move |tasks| {
         let task = &tasks.status(&id)?.report;

@@ -9,8 +9,13 @@ mod stream;
 mod text;
 
 use askama::Template;
-use axum::{Router, extract::State, response::{Html, IntoResponse, Response}, routing::get};
-use basis_tasks_runtime::{Feed, Result, TaskId, TaskReport, Tasks};
+use axum::{
+    Router,
+    extract::State,
+    response::{Html, IntoResponse, Response},
+    routing::get,
+};
+use basis_tasks_runtime::{Feed, Result, TaskId, TaskReport, Tasks, cli};
 
 use self::{
     conversation::{Conversation, Position},
@@ -83,6 +88,6 @@ fn read(tasks: &Tasks, task: &TaskId, end: Option<Position>) -> Result<Conversat
         feed.poll(|item| conversation.add(item))?;
         Ok(conversation)
     };
-    let recent = read_from(tasks.recent_feed(task)?)?;
+    let recent = read_from(cli::exact_recent_feed(tasks, task)?)?;
     if recent.has_entries() { Ok(recent) } else { read_from(tasks.feed(task)?) }
 }

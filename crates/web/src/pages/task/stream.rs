@@ -6,7 +6,7 @@ use axum::{
     extract::State,
     response::{IntoResponse, Sse, sse::Event},
 };
-use basis_tasks_runtime::{Seq, TaskId, TaskReport, TaskState};
+use basis_tasks_runtime::{Seq, TaskId, TaskReport, TaskState, cli};
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +48,12 @@ pub(super) async fn updates(
     Task(task): Task,
     Params(resume): Params<Resume>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let follower = app.follow(task.clone(), resume.after.min(resume.seen)).await?;
+    let id = task.clone();
+    let follower = app.follow(move |tasks| {
+        let recent = cli::exact_recent_feed(tasks, &id)?;
+        if recent.skipped() <= resume.after { Ok(recent) } else { tasks.feed_after(&id, resume.after) }
+    });
+    let follower = follower.await?;
     let conversation = Conversation::after(resume.seen);
     let mut watcher = Watcher { app, task, follower, conversation, live: None, status: None };
     let first = watcher.read().await?;
