@@ -54,7 +54,7 @@ fn section<'a>(page: &'a str, id: &str) -> &'a str {
 fn a_task_is_started_once_and_read_as_the_verbs_show_it() {
     let machine = Machine::new();
     let server = machine.serve();
-    let new = json!({ "prompt": "hello", "name": "first", "key": "k" });
+    let new = json!({ "prompt": "hello", "name": "first", "workdir": "~/work", "key": "k" });
     let [id, again] = [&new, &new].map(|new| server.post("/api/v1/tasks", new.clone()).json()["id"].clone());
     let task = machine.task(id.as_str().unwrap());
     for _ in 0..2 {
@@ -267,7 +267,7 @@ fn a_page_trades_the_token_for_a_cookie_and_a_new_token_ends_both() {
     let machine = Machine::new();
     let (task, server) = (machine.idle_task(), machine.serve());
     let open = |path: &str, cookie: &str| server.request("GET", path, &[NO_TOKEN, ("Cookie", cookie)], "");
-    open("/?token=wrong", "").expect(401).assert_has("Sign in").assert_lacks(&task.id);
+    open("/?token=wrong", "").expect(401).assert_has("not this server’s token").assert_lacks(&task.id);
     open(&format!("/api/v1/tasks?token={}", server.token), "").refused(401);
 
     let traded = open(&format!("//other.example/?q=a&token={}", server.token), "");
@@ -278,10 +278,12 @@ fn a_page_trades_the_token_for_a_cookie_and_a_new_token_ends_both() {
         .header("content-security-policy")
         .assert_has("default-src 'none'")
         .assert_lacks("unsafe");
-    let stream = open(&path(&task, "/events"), cookie);
+    let mut stream = open(&path(&task, "/events"), cookie);
+    until_turn_ends(&mut stream);
 
     let url = machine.cli(&["serve", "--url", "--new-token"]).ok();
-    stream.expect(200).assert_has("echo: hello");
+    task.ask("secret");
+    stream.expect(200).assert_lacks("secret");
     open("/", cookie).expect(401);
     server.get("/api/v1/tasks").refused(401);
     assert_eq!(open(&url[url.find("/?").unwrap()..], "").status, 303);
@@ -360,15 +362,15 @@ fn a_notice_links_to_the_tasks_page() {
 fn home_follows_the_night_and_keeps_text_as_text() {
     let machine = Machine::new();
     commit_nothing(&machine);
-    machine.write_config("[prices.scripted]\ninput = 1\noutput = 1\n[profiles.quick]\nstep_budget = 3\n");
+    machine.write_config("[prices.scripted]\ninput = 100\noutput = 1\n[profiles.quick]\nstep_budget = 3\n");
     let server = machine.serve();
     server.get("/").expect(200).assert_has("No tasks yet");
     server.get("/new").expect(200).assert_has("<option>night</option><option>quick</option>");
 
     let command = machine.held_command("build");
     machine.model.script([
-        Reply::shell(format!("{}; seq 3 > a", command.text())).usage(1_000_000, 0),
-        Reply::text("<script>alert(1)</script>").usage(500_000, 0),
+        Reply::shell(format!("{}; seq 3 > a", command.text())).usage(10_000, 0),
+        Reply::text("**Added** `a`. <script>alert(1)</script>").usage(5_000, 0),
     ]);
     machine.cli(&["batch", "tonight", "--cost-budget", "20"]).ok();
     let api =
@@ -383,10 +385,28 @@ fn home_follows_the_night_and_keeps_text_as_text() {
 
     let page = until_home_has(&server, "1 task needs you");
     section(&page, "needs-you").assert_has(&push.id).assert_has("asks to approve shell");
-    section(&page, "ready").assert_has("check passed").assert_has("1 file +3 −0").assert_has("alert(1)");
+    section(&page, "ready")
+        .assert_has("check passed")
+        .assert_has("1 file +3 −0")
+        .assert_has("Added a. &#60;script");
     section(&page, "waiting").assert_has("late").assert_has("datetime=\"2099-01-01T02:00:00");
     section(&page, "spending").assert_has("$1.50 of $20.00");
     section(&page, "timeline").assert_has("crashes: 1, recoveries: 1");
     page.assert_lacks("<script>alert").assert_lacks("<b>");
+    server.get("/new").expect(200).assert_has(machine.work.to_str().unwrap()).assert_lacks("worktrees/");
     server.get("/?q=%3CB%3E").expect(200).assert_has(&push.id).assert_lacks(&api.id).assert_lacks("<B>");
+}
+
+#[test]
+fn home_is_bounded_and_keeps_what_needs_a_person() {
+    let machine = Machine::new();
+    let stuck = machine.spawn_with("true", &["--agent", "shell", "--ask-before", "shell"]);
+    stuck.until_state("blocked");
+    machine.idle_task().copy(1200, Age::Same);
+
+    let page = machine.serve().get("/").expect(200);
+
+    section(&page, "needs-you").assert_has(&stuck.id);
+    page.assert_has("the most urgent of the last day");
+    assert_eq!((page.matches("class=\"row\"").count(), page.matches("class=\"bar\"").count()), (16, 40));
 }

@@ -62,15 +62,18 @@ export async function post(path, body = {}, show = showProblem) {
 }
 
 /**
- * Rewrites each `<time datetime>` in the browser's zone. Another day is named, unless it has `data-clock`.
+ * Rewrites each `<time datetime>` in the browser's zone. Another day is named. `data-clock` asks for the shortest form.
  * @param {ParentNode} root
  */
 export function localTimes(root) {
   for (const time of root.querySelectorAll("time")) {
     const date = new Date(time.dateTime);
-    const hasDay = !("clock" in time.dataset) && date.toDateString() !== new Date().toDateString();
+    const hasDay = date.toDateString() !== new Date().toDateString();
     const day = hasDay ? /** @type {const} */ ({ month: "short", day: "numeric" }) : {};
-    time.textContent = date.toLocaleString([], { ...day, hour: "numeric", minute: "2-digit" });
+    time.textContent =
+      "clock" in time.dataset
+        ? date.toLocaleString([], { hour: "2-digit", minute: "2-digit", hourCycle: "h23" })
+        : date.toLocaleString([], { ...day, hour: "numeric", minute: "2-digit" });
     time.title = date.toLocaleString();
   }
 }

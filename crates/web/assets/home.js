@@ -23,6 +23,9 @@ async function refresh() {
   }
 }
 
+// A phone that is unlocked in the morning should not show the evening's report for long.
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+
 // It ends with the page. A hidden page asks for nothing.
 for (;;) {
   await new Promise((resolve) => setTimeout(resolve, INTERVAL_MS));

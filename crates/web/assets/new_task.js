@@ -15,9 +15,10 @@ form.addEventListener("input", () => {
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
   if (button.disabled) return;
-  const filled = [...new FormData(form)].filter(([, value]) => value !== "");
+  const fields = new FormData(form);
+  const filled = [...fields].filter(([, value]) => value !== "");
   button.disabled = true;
-  const task = await post("/tasks", { ...Object.fromEntries(filled), key });
+  const task = await post("/tasks", { ...Object.fromEntries(filled), worktree: fields.has("worktree"), key });
   button.disabled = false;
   if (task) location.assign(`/tasks/${encodeURIComponent(task.id)}`);
 });

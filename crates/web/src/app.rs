@@ -49,8 +49,7 @@ impl App {
         &self,
         call: impl FnOnce(&Tasks) -> Result<T> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let permit = self.quick_calls.clone().acquire_owned().await.map_err(ApiError::internal)?;
-        self.run_with(permit, call).await
+        self.run_among(&self.quick_calls, call).await
     }
 
     /// For a call that may wait for a command, so that such calls cannot hold up the quick ones.
@@ -58,14 +57,15 @@ impl App {
         &self,
         call: impl FnOnce(&Tasks) -> Result<T> + Send + 'static,
     ) -> Result<T, ApiError> {
-        self.run_with(reserve(&self.long_calls, MAX_LONG_CALLS, "pauses, cancels and merges")?, call).await
+        self.run_among(&self.long_calls, call).await
     }
 
-    async fn run_with<T: Send + 'static>(
+    async fn run_among<T: Send + 'static>(
         &self,
-        permit: OwnedSemaphorePermit,
+        slots: &Arc<Semaphore>,
         call: impl FnOnce(&Tasks) -> Result<T> + Send + 'static,
     ) -> Result<T, ApiError> {
+        let permit = slots.clone().acquire_owned().await.map_err(ApiError::internal)?;
         let tasks = self.tasks.clone();
         let work = tokio::task::spawn_blocking(move || {
             let _permit = permit;
@@ -84,7 +84,12 @@ impl App {
         &self,
         open: impl FnOnce(&Tasks) -> Result<Feed> + Send + 'static,
     ) -> Result<Follower, ApiError> {
-        let permit = reserve(&self.followers, MAX_FOLLOWERS, "event streams")?;
+        let permit = self.followers.clone().try_acquire_owned().map_err(|_| {
+            ApiError::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("{MAX_FOLLOWERS} event streams are open already"),
+            )
+        })?;
         let opened = self.run(move |tasks| {
             let mut feed = open(tasks)?;
             Ok((feed.subscribe().and_then(|fd| fd.try_clone_to_owned().ok()), feed))
@@ -93,12 +98,6 @@ impl App {
         let changed = changed.and_then(|fd| pipe::Receiver::from_owned_fd_unchecked(fd).ok());
         Ok(Follower { app: self.clone(), feed: Arc::new(Mutex::new(feed)), changed, _permit: permit })
     }
-}
-
-fn reserve(slots: &Arc<Semaphore>, limit: usize, what: &str) -> Result<OwnedSemaphorePermit, ApiError> {
-    slots.clone().try_acquire_owned().map_err(|_| {
-        ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("{limit} {what} are under way already"))
-    })
 }
 
 /// A task's [`Feed`], which holds no thread while it waits.

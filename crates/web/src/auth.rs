@@ -1,7 +1,8 @@
 //! Who gets in. Every request passes here, whatever its route.
 
-use std::{fmt, net::IpAddr, str::FromStr, sync::Arc, time::Duration};
+use std::{fmt, future, net::IpAddr, str::FromStr, sync::Arc};
 
+use askama::Template;
 use axum::{
     body::Body,
     extract::{Request, State},
@@ -14,8 +15,8 @@ use futures_util::StreamExt;
 use crate::{ApiError, Token, TokenFile};
 
 const COOKIE_SECONDS: u32 = 30 * 24 * 3600;
-/// How long an event stream may outlive its token.
-const REVOCATION_INTERVAL: Duration = Duration::from_secs(5);
+/// What the page for signing in needs.
+const PUBLIC_PATHS: [&str; 2] = ["/assets/base.css", "/assets/icon.svg"];
 
 const SECURITY_HEADERS: [(&str, &str); 6] = [
     (
@@ -31,7 +32,11 @@ const SECURITY_HEADERS: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
 ];
 
-const SIGN_IN_PAGE: &str = include_str!("../templates/sign_in.html");
+#[derive(Template)]
+#[template(path = "sign_in.html")]
+struct SignIn {
+    was_wrong: bool,
+}
 
 /// A name under which the server is reached, with a port if that is not the usual one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,6 +103,9 @@ impl Access {
 
     async fn admit(self: Arc<Self>, request: Request, next: Next) -> Result<Response, ApiError> {
         self.check_host_and_origin(request.headers())?;
+        if PUBLIC_PATHS.contains(&request.uri().path()) {
+            return Ok(next.run(request).await);
+        }
         // Read each time, so that a new token takes effect at once.
         let token = self.token.read().map_err(|cause| {
             ApiError::new(StatusCode::UNAUTHORIZED, format!("the server cannot use its token: {cause}"))
@@ -107,8 +115,9 @@ impl Access {
             return Ok(response);
         }
         if !is_authorized(&token, request.headers()) {
+            let was_wrong = request.uri().query().is_some_and(|query| query.contains("token="));
             return match is_page {
-                true => Ok((StatusCode::UNAUTHORIZED, Html(SIGN_IN_PAGE)).into_response()),
+                true => Ok((StatusCode::UNAUTHORIZED, Html(SignIn { was_wrong }.render()?)).into_response()),
                 false => Err(ApiError::new(StatusCode::UNAUTHORIZED, "the request has no valid token")),
             };
         }
@@ -116,13 +125,10 @@ impl Access {
         if text(response.headers(), header::CONTENT_TYPE) != "text/event-stream" {
             return Ok(response);
         }
-        Ok(response.map(|body| Body::from_stream(body.into_data_stream().take_until(self.revoked(token)))))
-    }
-
-    async fn revoked(self: Arc<Self>, token: Token) {
-        while self.token.read().is_ok_and(|current| current.matches(token.expose())) {
-            tokio::time::sleep(REVOCATION_INTERVAL).await;
-        }
+        // A stream ends with its token.
+        let is_valid = move || self.token.read().is_ok_and(|current| current.matches(token.expose()));
+        let while_valid = |body: Body| body.into_data_stream().take_while(move |_| future::ready(is_valid()));
+        Ok(response.map(|body| Body::from_stream(while_valid(body))))
     }
 }
 

@@ -20,7 +20,7 @@ type Reply<T = Status> = Result<Json<T>, ApiError>;
 #[serde(deny_unknown_fields)]
 pub(super) struct NewTask {
     prompt: String,
-    /// Default: the server's current folder
+    /// With `~` for home. Default: the server's current folder
     #[schema(value_type = Option<String>)]
     workdir: Option<PathBuf>,
     name: Option<String>,
@@ -52,9 +52,13 @@ pub(super) struct Started {
 pub(super) async fn spawn(State(app): State<App>, Body(new): Body<NewTask>) -> Reply<Started> {
     check_text("prompt", &new.prompt)?;
     let mut spawn = Spawn::new(new.prompt);
-    (spawn.workdir, spawn.name, spawn.key, spawn.worktree) = (new.workdir, new.name, new.key, new.worktree);
+    (spawn.name, spawn.key, spawn.worktree) = (new.name, new.key, new.worktree);
+    spawn.workdir = new.workdir.map(|path| match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path,
+    });
     spawn.options.profile = new.profile.map(|name| vec![name]);
-    let started = app.run(|tasks| {
+    let started = app.run_long(|tasks| {
         let spawned = tasks.spawn(spawn)?;
         Ok(Started { status: tasks.status(&spawned.id)?, warnings: spawned.warnings })
     });

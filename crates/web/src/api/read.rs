@@ -88,7 +88,7 @@ pub(super) async fn diff(
     Task(task): Task,
     Params(DiffParams { from, to }): Params<DiffParams>,
 ) -> Result<Json<Diff>, ApiError> {
-    app.run(move |tasks| tasks.diff(&task, from, to)).await.map(Json)
+    app.run_long(move |tasks| tasks.diff(&task, from, to)).await.map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]

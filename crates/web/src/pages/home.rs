@@ -9,6 +9,7 @@ use axum::{
 use basis_tasks_runtime::{
     BlockKind, Filter, ReportEntry, ReportSection, TaskId, TaskReport, TaskState, Timestamp, WaitingOn,
 };
+use pulldown_cmark::{Event, Parser, TagEnd};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -141,7 +142,11 @@ impl<'a> ReportView<'a> {
     }
 
     fn cost(&self) -> String {
-        cost(&self.overview.spent).unwrap_or_else(|| dollars(0.0))
+        let Overview { spent, is_partial, .. } = self.overview;
+        match spent.cost {
+            Some(cost) if *is_partial => format!("at least {}", dollars(cost)),
+            _ => cost(spent).unwrap_or_else(|| dollars(0.0)),
+        }
     }
 
     /// What the cost leaves out, and what else happened.
@@ -149,13 +154,18 @@ impl<'a> ReportView<'a> {
         let Overview { entries, spent, unmetered_tasks, .. } = self.overview;
         let sum = |count: fn(&ReportEntry) -> usize| entries.iter().map(count).sum::<usize>();
         let notes = [
-            ("Tokens", spent.tokens() as usize),
             ("Replies without a price", spent.unpriced_steps as usize),
             ("Outside agents, which may not tell their cost", *unmetered_tasks),
             ("Crashes survived", sum(|entry| entry.crashes_survived)),
             ("Asks that expired", sum(|entry| entry.asks_expired as usize)),
         ];
-        notes.iter().filter(|(_, count)| *count > 0).map(|(what, count)| format!("{what}: {count}")).collect()
+        let notes =
+            notes.iter().filter(|(_, count)| *count > 0).map(|(what, count)| format!("{what}: {count}"));
+        let tokens = match spent.tokens() {
+            count @ ..1_000_000 => format!("{count} tokens"),
+            count => format!("{:.1} million tokens", count as f64 / 1e6),
+        };
+        [tokens].into_iter().chain(notes).collect()
     }
 }
 
@@ -179,6 +189,8 @@ struct Row {
     /// If the label is a name.
     title: Option<String>,
     state: TaskState,
+    /// A tone, and what its check found.
+    check: Option<(&'static str, &'static str)>,
     facts: Vec<String>,
     /// Words that lead up to a time.
     time: Option<(&'static str, Timestamp)>,
@@ -196,16 +208,18 @@ impl Row {
                     ["command", "path"].iter().find_map(|key| call.args.get(key).and_then(Value::as_str));
                 Some(main.map_or_else(|| call.args.to_string(), str::to_owned))
             }
-            None if task.state == TaskState::Done => task.answer.clone(),
+            None if task.state == TaskState::Done => task.answer.as_deref().map(without_markup),
+            // Its phase names the steps.
+            None if task.workflow.is_some() => task.reason.clone(),
             None => task.reason.clone().or_else(|| task.progress.as_ref()?.current_action.clone()),
         };
         let progress = task.progress.as_ref().filter(|_| !task.state.is_finished());
         let progress = progress.map(|it| format!("{} of {} steps done", it.done_steps, it.total_steps));
         let time = match (task.retry_at, task.wake_at) {
-            (Some(time), _) => Some(("tries again at", time)),
-            (_, Some(time)) if task.state == TaskState::Blocked => Some(("expires at", time)),
+            (Some(time), _) => Some(("tries again", time)),
+            (_, Some(time)) if task.state == TaskState::Blocked => Some(("expires", time)),
             (_, Some(time)) => Some(("until", time)),
-            _ if task.state.is_finished() => Some(("at", task.updated)),
+            _ if task.state.is_finished() => Some(("ended", task.updated)),
             _ => (!task.state.is_working()).then_some(("since", task.updated)),
         };
         Self {
@@ -214,6 +228,7 @@ impl Row {
             title: Some(task.title.clone()).filter(|title| !title.is_empty() && title != label(task)),
             state: task.state,
             facts: [activity(task), progress].into_iter().flatten().collect(),
+            check: None,
             time,
             quote: quote.map(|text| shortened(text.trim(), QUOTE_CHARS)).filter(|text| !text.is_empty()),
             is_code: call.is_some(),
@@ -230,10 +245,27 @@ impl Row {
             }
         }
         let merged = entry.merged.then(|| "merged".to_owned());
-        let facts = [merged, check(entry).map(str::to_owned), changes(entry), cost(&entry.total)];
+        let facts = [merged, changes(entry), cost(&entry.total)];
+        row.check = check(entry);
         row.facts.extend(facts.into_iter().flatten());
         row
     }
+}
+
+/// A row has room for two lines, and no layout. What is left is still escaped.
+fn without_markup(markdown: &str) -> String {
+    let mut text = String::new();
+    for event in Parser::new(&shortened(markdown, 4 * QUOTE_CHARS)) {
+        match event {
+            Event::Text(part) | Event::Code(part) | Event::Html(part) | Event::InlineHtml(part) => {
+                text += &part
+            }
+            Event::End(TagEnd::Emphasis | TagEnd::Strong | TagEnd::Link) => {}
+            Event::End(_) | Event::SoftBreak | Event::HardBreak => text.push(' '),
+            _ => {}
+        }
+    }
+    text
 }
 
 /// What the state's name leaves unsaid.
@@ -249,13 +281,13 @@ fn activity(task: &TaskReport) -> Option<String> {
     Some(text.to_owned())
 }
 
-fn check(entry: &ReportEntry) -> Option<&'static str> {
+fn check(entry: &ReportEntry) -> Option<(&'static str, &'static str)> {
     match (entry.checked, entry.checks_passed) {
         _ if entry.state != TaskState::Done || entry.files_error.is_some() => None,
-        (Some(true), _) => Some("check passed"),
-        (Some(false), Some(true)) => Some("changed since its check"),
-        (Some(false), _) => Some("check not passed"),
-        (None, _) => (entry.section == ReportSection::ReadyToMerge).then_some("unchecked"),
+        (Some(true), _) => Some(("good", "check passed")),
+        (Some(false), Some(true)) => Some(("warn", "changed since its check")),
+        (Some(false), _) => Some(("bad", "check not passed")),
+        (None, _) => (entry.section == ReportSection::ReadyToMerge).then_some(("warn", "unchecked")),
     }
 }
 

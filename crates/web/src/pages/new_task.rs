@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use askama::Template;
-use axum::{Extension, extract::State, response::Html};
-use basis_tasks_runtime::cli;
+use axum::{extract::State, response::Html};
+use basis_tasks_runtime::{Filter, Result, Tasks, cli};
 
-use super::overview::Cache;
 use crate::{ApiError, App};
+
+/// The folders of so many of the latest tasks are offered.
+const RECENT_TASKS: usize = 30;
 
 #[derive(Template)]
 #[template(path = "new_task.html")]
@@ -17,12 +19,23 @@ struct Form {
     profiles: Vec<String>,
 }
 
-pub(super) async fn page(
-    State(app): State<App>,
-    Extension(cache): Extension<Cache>,
-) -> Result<Html<String>, ApiError> {
-    let mut folders = cache.overview(&app).await?.folders.clone();
-    folders.extend(std::env::current_dir().ok().filter(|folder| !folders.contains(folder)));
-    let profiles = app.run(cli::profile_names).await?;
-    Ok(Html(Form { folders, profiles }.to_string()))
+pub(super) async fn page(State(app): State<App>) -> Result<Html<String>, ApiError> {
+    let form = app.run(|tasks| Ok(Form { folders: folders(tasks)?, profiles: cli::profile_names(tasks)? }));
+    Ok(Html(form.await?.render()?))
+}
+
+fn folders(tasks: &Tasks) -> Result<Vec<PathBuf>> {
+    let mut filter = Filter::default();
+    filter.limit = Some(RECENT_TASKS);
+    let recent = tasks.list(&filter)?.into_iter().filter_map(|status| match status.branch {
+        Some(_) => cli::checkout_of(tasks, &status.id).ok(),
+        None => Some(status.report.workdir),
+    });
+    let mut folders = Vec::new();
+    for folder in recent.chain(std::env::current_dir().ok()) {
+        if folder.is_absolute() && !folder.starts_with(tasks.data_dir()) && !folders.contains(&folder) {
+            folders.push(folder);
+        }
+    }
+    Ok(folders)
 }

@@ -3,7 +3,6 @@
 use std::{
     cmp::Reverse,
     collections::BTreeMap,
-    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -23,11 +22,10 @@ use crate::{ApiError, App};
 pub(super) const PERIOD: Span = Span::from_secs(24 * 3600);
 /// Tasks without a parent that are reported on, the most urgent first. Each may cost some runs of git.
 const MAX_ROOTS: usize = 200;
-/// So many finished tasks are read even if they are older than the period, for their folders.
-const MIN_FINISHED: usize = 1000;
-const MAX_FOLDERS: usize = 20;
-/// A request that has waited this long for a refresh gets the overview before it.
+const MAX_FINISHED: usize = 1000;
+/// A request that has waited this long for a refresh gets the overview before it, unless that is too old.
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(100);
+const MAX_AGE: Span = Span::from_secs(10);
 /// After a slow refresh, the next waits this many times as long, so open pages take a fifth of a core at most.
 const REST_FACTOR: u32 = 4;
 /// A worktree can be edited, and its branch merged, with no record in a log.
@@ -42,12 +40,11 @@ pub(super) struct Overview {
     pub start_supervisor: Option<Advice>,
     pub spent: Spent,
     pub unmetered_tasks: usize,
-    /// Tasks of the period that are not among the entries.
-    pub left_out: usize,
+    /// Whether some tasks of the period are not among the entries, and so not in the spending.
+    pub is_partial: bool,
     /// Of any age.
-    pub task_count: usize,
-    /// Where tasks without a worktree have worked, latest first.
-    pub folders: Vec<PathBuf>,
+    pub has_tasks: bool,
+    read_at: Timestamp,
 }
 
 /// Nothing is read while no page asks.
@@ -58,10 +55,9 @@ pub(super) struct Cache {
 }
 
 impl Cache {
-    /// Only the first call waits for every log to be read.
     pub async fn overview(&self, app: &App) -> std::result::Result<Arc<Overview>, ApiError> {
         let (Self { reader, latest }, app) = (self.clone(), app.clone());
-        let previous = latest.borrow().clone();
+        let previous = latest.borrow().clone().filter(|it| now().since(it.read_at) <= MAX_AGE);
         let mut reader = match (reader.clone().try_lock_owned(), &previous) {
             (Ok(reader), _) => reader,
             (Err(_), Some(previous)) => return Ok(previous.clone()),
@@ -69,8 +65,9 @@ impl Cache {
         };
         // A task of its own, so that it goes on when this request ends.
         let refresh = tokio::spawn(async move {
+            let program = app.program.clone();
             let job = move |tasks: &Tasks| {
-                let overview = reader.refresh(tasks);
+                let overview = reader.refresh(tasks, &program);
                 latest.send_replace(overview.as_ref().ok().cloned());
                 overview
             };
@@ -88,13 +85,13 @@ impl Cache {
 #[derive(Default)]
 struct Reader {
     board: Option<Board>,
-    families: BTreeMap<TaskId, Family>,
+    trees: BTreeMap<TaskId, Tree>,
     overview: Arc<Overview>,
     rests_until: Option<Instant>,
 }
 
 /// The report on a task and its descendants, and what it holds for.
-struct Family {
+struct Tree {
     report: Report,
     members: Vec<Arc<TaskReport>>,
     had_supervisor: bool,
@@ -102,11 +99,11 @@ struct Family {
 }
 
 impl Reader {
-    fn refresh(&mut self, tasks: &Tasks) -> Result<Arc<Overview>> {
+    fn refresh(&mut self, tasks: &Tasks, program: &str) -> Result<Arc<Overview>> {
         let started = Instant::now();
         if self.rests_until.is_none_or(|time| time <= started) {
             let is_first = self.board.is_none();
-            self.overview = self.read(tasks)?.into();
+            self.overview = self.read(tasks, program)?.into();
             let took = started.elapsed();
             self.rests_until =
                 (took > REFRESH_TIMEOUT / 2 && !is_first).then(|| Instant::now() + took * REST_FACTOR);
@@ -114,39 +111,36 @@ impl Reader {
         Ok(self.overview.clone())
     }
 
-    fn read(&mut self, tasks: &Tasks) -> Result<Overview> {
-        let board =
-            self.board.get_or_insert_with(|| tasks.board().with_latest_finished(MIN_FINISHED, PERIOD));
+    fn read(&mut self, tasks: &Tasks, program: &str) -> Result<Overview> {
+        let board = self.board.get_or_insert_with(|| tasks.board().with_latest_finished(MAX_FINISHED, Span::ZERO));
         board.refresh()?;
         let had_supervisor = board.has_supervisor();
         let all: BTreeMap<_, _> = board.reports().map(|task| (&task.id, task)).collect();
+        let trees = current_trees(&all, now());
+        let is_cut_short = board.left_out() > 0 && all.values().all(|task| is_current(task, now()));
         let mut overview = Overview {
-            task_count: all.len() + board.left_out(),
-            folders: folders(&all),
+            is_partial: is_cut_short || trees.len() > MAX_ROOTS,
+            has_tasks: !all.is_empty(),
             ..Overview::default()
         };
-        let mut known = std::mem::take(&mut self.families);
-        for (rank, (root, members)) in current_families(&all, now()).into_iter().enumerate() {
-            if rank >= MAX_ROOTS {
-                overview.left_out += members.len();
-                overview.spent = overview.spent + root.spent;
-                continue;
-            }
-            let still_holds = |family: &Family| {
-                family.had_supervisor == had_supervisor
-                    && family.read_at.elapsed() < REPORT_LIFETIME
-                    && family.members.iter().map(Arc::as_ptr).eq(members.iter().map(Arc::as_ptr))
+        let mut known = std::mem::take(&mut self.trees);
+        for (root, members) in trees.into_iter().take(MAX_ROOTS) {
+            let still_holds = |tree: &Tree| {
+                tree.had_supervisor == had_supervisor
+                    && tree.read_at.elapsed() < REPORT_LIFETIME
+                    && tree.members.iter().map(Arc::as_ptr).eq(members.iter().map(Arc::as_ptr))
             };
-            let family = match known.remove(&root.id).filter(still_holds) {
-                Some(family) => family,
+            let tree = match known.remove(&root.id).filter(still_holds) {
+                Some(tree) => tree,
                 None => {
                     let mut query = ReportQuery::default();
                     (query.tasks, query.since) = (vec![root.id.clone()], Some(PERIOD));
-                    Family { report: tasks.report(&query)?, members, had_supervisor, read_at: Instant::now() }
+                    query.program = program.to_owned();
+                    Tree { report: tasks.report(&query)?, members, had_supervisor, read_at: Instant::now() }
                 }
             };
-            overview.add(&family.report);
-            self.families.insert(root.id.clone(), family);
+            overview.add(&tree.report);
+            self.trees.insert(root.id.clone(), tree);
         }
         overview.entries.sort_by_key(|entry| (entry.section, Reverse(entry.created)));
         for entry in timeline::select(&overview.entries) {
@@ -154,7 +148,7 @@ impl Reader {
             let history = kept.cloned().unwrap_or_else(|| History::read(tasks, entry).into());
             overview.histories.insert(entry.id.clone(), history);
         }
-        Ok(overview)
+        Ok(Overview { read_at: now(), ..overview })
     }
 }
 
@@ -169,13 +163,13 @@ impl Overview {
 
 type ById<'a> = BTreeMap<&'a TaskId, &'a Arc<TaskReport>>;
 
-/// The tasks that are unfinished or recent, under their topmost ancestors, the most urgent family first.
-fn current_families<'a>(all: &ById<'a>, now: Timestamp) -> Vec<(&'a TaskReport, Vec<Arc<TaskReport>>)> {
-    let mut families = BTreeMap::new();
-    for &task in all.values().filter(|task| !task.state.is_finished() || now.since(task.updated) <= PERIOD) {
+/// The tasks that are unfinished or recent, under their topmost ancestors, the most urgent tree first.
+fn current_trees<'a>(all: &ById<'a>, now: Timestamp) -> Vec<(&'a TaskReport, Vec<Arc<TaskReport>>)> {
+    let mut trees = BTreeMap::new();
+    for &task in all.values().filter(|task| is_current(task, now)) {
         let line = std::iter::successors(Some(task), |task| all.get(task.parent.as_ref()?).copied());
         let root = line.take(basis_tasks_core::children::MAX_DEPTH + 1).last().unwrap_or(task);
-        families.entry(&root.id).or_insert((&**root, Vec::new())).1.push(task.clone());
+        trees.entry(&root.id).or_insert((&**root, Vec::new())).1.push(task.clone());
     }
     let urgency = |task: &Arc<TaskReport>| {
         let rank = match task.state {
@@ -187,18 +181,11 @@ fn current_families<'a>(all: &ById<'a>, now: Timestamp) -> Vec<(&'a TaskReport, 
         };
         (rank, Reverse(task.updated))
     };
-    let mut families: Vec<_> = families.into_values().collect();
-    families.sort_by_cached_key(|(_, members)| members.iter().map(urgency).min());
-    families
+    let mut trees: Vec<_> = trees.into_values().collect();
+    trees.sort_by_cached_key(|(_, members)| members.iter().map(urgency).min());
+    trees
 }
 
-fn folders(all: &ById<'_>) -> Vec<PathBuf> {
-    let mut latest = BTreeMap::new();
-    for task in all.values().filter(|task| task.branch.is_none() && task.workdir.is_absolute()) {
-        let time = latest.entry(task.workdir.as_os_str()).or_insert(task.created);
-        *time = task.created.max(*time);
-    }
-    let mut folders: Vec<_> = latest.into_iter().collect();
-    folders.sort_by_key(|(_, time)| Reverse(*time));
-    folders.into_iter().take(MAX_FOLDERS).map(|(folder, _)| folder.into()).collect()
+fn is_current(task: &TaskReport, now: Timestamp) -> bool {
+    !task.state.is_finished() || now.since(task.updated) <= PERIOD
 }

@@ -11,9 +11,9 @@ use super::label;
 const MAX_BARS: usize = 40;
 /// Of one bar's stretches, and of its marks, the latest so many are kept.
 const MAX_PARTS: usize = 200;
-const INTERVALS: i64 = 4;
+const MAX_INTERVALS: i64 = 6;
 /// The lengths of an interval of the axis, in minutes. The longest has room for a day.
-const STEPS: [i64; 10] = [1, 2, 5, 15, 30, 60, 120, 180, 240, 480];
+const STEPS: [i64; 11] = [1, 2, 5, 10, 15, 30, 60, 120, 180, 240, 360];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Activity {
@@ -131,6 +131,11 @@ pub(super) struct Bar {
 }
 
 impl Timeline {
+    /// The places of the ticks.
+    pub fn grid(&self) -> impl Iterator<Item = f64> {
+        (0..self.ticks.len()).map(|at| 100.0 * at as f64 / (self.ticks.len() - 1) as f64)
+    }
+
     /// It goes back `period` at most. `None` without a task.
     pub fn new(tasks: &[(&TaskReport, &History)], now: Timestamp, period: Span) -> Option<Self> {
         let first = tasks.iter().map(|(task, _)| task.created.unix_millis()).min()?;
@@ -140,7 +145,7 @@ impl Timeline {
         let axis = Axis::covering(first.max(last.saturating_sub_unsigned(period.millis())), last);
         let tick = |at| Timestamp::from_unix_millis(axis.start + at * axis.step);
         Some(Self {
-            ticks: (0..=INTERVALS).map(tick).collect(),
+            ticks: (0..=axis.intervals).map(tick).collect(),
             bars: tasks.iter().map(|(task, history)| Bar::new(task, history, &axis, now)).collect(),
         })
     }
@@ -151,6 +156,7 @@ impl Timeline {
 struct Axis {
     start: i64,
     step: i64,
+    intervals: i64,
 }
 
 impl Axis {
@@ -158,13 +164,14 @@ impl Axis {
     fn covering(first: i64, last: i64) -> Self {
         let [shorter @ .., longest] = STEPS.map(|minutes| {
             let step = minutes * 60_000;
-            Self { start: first - first.rem_euclid(step.min(3_600_000)), step }
+            let start = first - first.rem_euclid(step.min(3_600_000));
+            Self { start, step, intervals: ((last - start + step - 1) / step).max(1) }
         });
-        shorter.into_iter().find(|axis| last <= axis.start + INTERVALS * axis.step).unwrap_or(longest)
+        shorter.into_iter().find(|axis| axis.intervals <= MAX_INTERVALS).unwrap_or(longest)
     }
 
     fn place(&self, time: Timestamp) -> f64 {
-        let share = (time.unix_millis() - self.start) as f64 / (INTERVALS * self.step) as f64;
+        let share = (time.unix_millis() - self.start) as f64 / (self.intervals * self.step) as f64;
         (share * 100.0).clamp(0.0, 100.0)
     }
 }
@@ -216,10 +223,10 @@ mod tests {
 
     #[test]
     fn the_axis_is_the_shortest_with_round_ticks() {
-        for (first, last, start, step) in
-            [(7, 7, 7, 1), (7, 27, 0, 15), (1330, 1860, 1320, 180), (59, 1499, 0, 480)]
+        for (first, last, start, step, intervals) in
+            [(7, 7, 7, 1, 1), (7, 27, 5, 5, 5), (1330, 1860, 1320, 120, 5), (59, 1499, 0, 360, 5)]
         {
-            let expected = Axis { start: start * MINUTE, step: step * MINUTE };
+            let expected = Axis { start: start * MINUTE, step: step * MINUTE, intervals };
             assert_eq!(Axis::covering(first * MINUTE, last * MINUTE), expected);
         }
     }
@@ -233,7 +240,7 @@ mod tests {
         history.begin(at(9), Activity::Working);
         history.begin(at(2), Activity::NeedsPerson);
 
-        let bar = Bar::new(&task, &history, &Axis { start: 0, step: MINUTE }, at(4));
+        let bar = Bar::new(&task, &history, &Axis { start: 0, step: MINUTE, intervals: 4 }, at(4));
 
         assert_eq!(bar.stretches, [("idles", 25.0, 25.0), ("asks", 50.0, 50.0), ("works", 0.0, 25.0)]);
         assert_eq!(bar.summary, "damaged, waited 1m, needed you for 2m, worked 1m");
