@@ -162,7 +162,8 @@ impl<'a> ReportView<'a> {
         let notes =
             notes.iter().filter(|(_, count)| *count > 0).map(|(what, count)| format!("{what}: {count}"));
         let tokens = match spent.tokens() {
-            count @ ..1_000_000 => format!("{count} tokens"),
+            count @ ..10_000 => format!("{count} tokens"),
+            count @ ..1_000_000 => format!("{} thousand tokens", count / 1000),
             count => format!("{:.1} million tokens", count as f64 / 1e6),
         };
         [tokens].into_iter().chain(notes).collect()
