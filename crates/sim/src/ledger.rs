@@ -75,6 +75,8 @@ pub struct Ledger {
     serial: u64,
     pub crashes: u64,
     pub met_disk_error: BTreeSet<Pid>,
+    /// Who made each file and folder, by the path that it was made at.
+    pub makers: BTreeMap<PathBuf, Pid>,
     /// Files whose sync failed.
     pub unsaved: BTreeSet<Inode>,
     /// Tasks whose spawn was acknowledged, with their outboxes.

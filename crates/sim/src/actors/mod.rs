@@ -37,8 +37,9 @@ const USER_ACTIONS: &[(usize, Role, UserAction)] = &[
     (30, Role::Verb, people::fix),
 ];
 
-/// Rounds of fixing that a task may need once nothing goes wrong any more.
-const MAX_FIX_ROUNDS: u32 = 100;
+/// Rounds of fixing that a task may need once nothing goes wrong any more. They span 13 hours, to outlast a
+/// clock that was set back several times.
+const MAX_FIX_ROUNDS: u32 = 140;
 
 pub fn run_with_faults(driver: &Process) -> Result<()> {
     let scenario = driver.here()?.scenario.clone();

@@ -26,7 +26,12 @@ fn submit(
     match request(&Submitter { store: &store, clock: verb, prepare, on_locked, sleep: Some(&sleep) }) {
         Ok(granted) => verb.here()?.ledger.controls.extend(granted.map(|it| (task.clone(), it.receipt))),
         Err(error) if error.kind() == ErrorKind::Refused => verb.here()?.tally.add("person: refused"),
-        Err(error) => return Err(Error::Backend(error.to_string())),
+        Err(error) => {
+            return Err(match std::error::Error::source(&error).and_then(|cause| cause.downcast_ref()) {
+                Some(Error::Rewritten(log)) => Error::Rewritten(log.clone()),
+                _ => Error::Backend(error.to_string()),
+            });
+        }
     }
     Ok(())
 }

@@ -42,14 +42,22 @@ impl Process {
     fn make(&self, path: &Path, kind: FileKind) -> io::Result<Inode> {
         let mut machine = self.act(format_args!("make {}", path.display()))?;
         self.risk(&mut machine, true, "disk: failed write")?;
+        machine.ledger.makers.insert(path.to_owned(), self.pid);
         let now = machine.wall();
         machine.files.make(path, kind, now)
     }
 
     fn move_name(&self, from: &Path, to: &Path, may_replace: bool) -> io::Result<()> {
         let mut machine = self.act(format_args!("rename {} to {}", from.display(), to.display()))?;
-        machine.files.find(from)?;
+        let node = machine.files.find(from)?;
         self.risk(&mut machine, false, "disk: failed write")?;
+        // After a jump of the clock a live draft looks abandoned, and is swept away. Its maker may then fail.
+        if from.parent().is_some_and(|folder| folder.ends_with("scratch"))
+            && machine.wall().saturating_sub(machine.files.stat(node).changed) > Duration::from_secs(3600)
+            && let Some(&maker) = machine.ledger.makers.get(from)
+        {
+            machine.ledger.met_disk_error.insert(maker);
+        }
         machine.files.rename(from, to, may_replace)
     }
 }

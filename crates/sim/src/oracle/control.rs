@@ -176,9 +176,16 @@ pub fn blocks_and_ends_are_told(case: &Case<'_>) -> Verdict {
     if case.settings.notify.is_none() || case.events().any(|event| *event == Event::Cancelled) {
         return Ok(());
     }
-    let (mut is_paused, mut due) = (false, None);
+    let (mut is_paused, mut lacks_room, mut due) = (false, false, None);
     for Record { seq, time, event, .. } in case.records {
         match event {
+            Event::Blocked(block) => lacks_room = block.on == BlockKind::Storage,
+            Event::Resumed(_) => lacks_room = false,
+            _ => {}
+        }
+        match event {
+            // This block outlasts the turn, so the task's state has not changed.
+            Event::TurnEnded { .. } if lacks_room => {}
             Event::Paused { .. } => (is_paused, due) = (true, None),
             Event::Resumed(resume) if resume.at > Some(*time) => (is_paused, due) = (true, None),
             Event::Resumed(_) => is_paused = false,
