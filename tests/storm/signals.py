@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import sys
 import threading
 import time
 from collections import Counter
@@ -117,8 +118,12 @@ class Storm:
             return was_terminated
 
     def run(self, total: int, must_end: threading.Event) -> None:
+        told = 0
         try:
             while self.count() < total and not must_end.wait(random.uniform(0, 0.02)):
+                if self.count() >= told + 1000:
+                    told += 1000
+                    print(f"{told} of {total} signals", file=sys.stderr)
                 self._continue(until=time.time())
                 for process in self.processes():
                     if random.random() < CHANCES[process.role] and self._allowance.acquire(False):
