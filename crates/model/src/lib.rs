@@ -26,3 +26,5 @@ pub use extras::Extras;
 pub use keys::{Keys, PRIMARY_KEY, is_same_server, primary_only_variables};
 pub use providers::{effort_levels, provider_name, provider_names};
 pub use setup::{Choice, SetupError, resolve, resolve_fallback};
+#[doc(hidden)]
+pub use wire::read_in_each_protocol;
