@@ -28,12 +28,34 @@ fn run_the_main_job(machine: &mut Machine, program: PathBuf) {
     machine.cli(&["shutdown"]).ok();
 }
 
+/// The paths of the tarball and the `.deb`. The target only labels the binary under test.
+fn package(machine: &Machine, target: &str) -> (String, String) {
+    let script = machine.command(root().join("scripts/package")).arg("out");
+    let made = script.env("BASIS_TASKS_BIN", binary()).env("CARGO_BUILD_TARGET", target).ok();
+    let (tarball, deb) = made.split_once('\n').unwrap();
+    (tarball.into(), deb.into())
+}
+
+#[test]
+fn a_static_build_is_packed_where_binstall_looks_and_depends_on_nothing() {
+    let (machine, target) = (Machine::new(), "aarch64-unknown-linux-musl");
+    let (tarball, deb) = &package(&machine, target);
+
+    let manifest = std::fs::read_to_string(root().join("crates/cli/Cargo.toml")).unwrap();
+    let template = |key: &str| {
+        let line = manifest.lines().find(|line| line.starts_with(key)).unwrap();
+        let text = line.split('"').nth(1).unwrap().replace("{ version }", env!("CARGO_PKG_VERSION"));
+        text.replace("{ target }", target).replace("{ bin }", "basis-tasks")
+    };
+    assert_eq!(Path::new(&template("pkg-url")).file_name(), Path::new(tarball).file_name());
+    machine.command("tar").args(&["-tzf", tarball, &template("bin-dir")]).ok();
+    assert_eq!(machine.command("dpkg-deb").args(&["--field", deb, "Depends"]).ok(), "");
+}
+
 #[test]
 fn the_tarball_and_the_deb_run_the_main_job() {
     let mut machine = Machine::new();
-    let made =
-        machine.command(root().join("scripts/package")).arg("out").env("BASIS_TASKS_BIN", binary()).ok();
-    let (tarball, deb) = made.split_once('\n').unwrap();
+    let (tarball, deb) = &package(&machine, "x86_64-unknown-linux-gnu");
 
     machine.write("prefix/.keep", "");
     machine.command("tar").args(&["-xzf", tarball, "--strip-components=1", "-C", "prefix"]).ok();
