@@ -41,7 +41,8 @@ pub fn all() {
 
 /// Each round is a reply of 100 kB, a command and a compaction, so all tasks end with the same conversation.
 fn task_with(machine: &Machine, rounds: usize) -> Task<'_> {
-    let (mut left, text) = (rounds, "The quick brown fox jumps over the **lazy** dogs.\n".repeat(2000));
+    // Without spaces, since the scripted model sends each word as an event of its own.
+    let (mut left, text) = (rounds, "The-quick-brown-fox-jumps-over-the-**lazy**-dogs.\n".repeat(2000));
     machine.model.respond(move |request| match request {
         _ if !request.offers_tools() => Reply::text("the gist"),
         _ if !request.results().is_empty() => Reply::overflow(),
