@@ -107,7 +107,7 @@ pub fn stored() {
         report(&format!("idle_cpu_percent_{size}"), cpu_percent(supervisor, Duration::from_secs(10)));
         report(&format!("idle_supervisor_mib_{size}"), pss_mib(&[supervisor]));
     }
-    let newest = machine.task(machine.cli(&["list", "--limit", "1"]).json()[0]["id"].as_str().unwrap());
+    let newest = machine.idle_task();
     let inbox = newest.path("inbox");
     // Polling is what is left where the kernel gives no more watches.
     for how in ["watch", "poll"] {
