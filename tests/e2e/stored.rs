@@ -4,11 +4,12 @@ use std::path::Path;
 
 use basis_tasks_tests::*;
 
-const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stored/format-1");
+const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stored/format-1");
+const FORMAT_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stored/format-2");
 
-fn machine_with_sample() -> Machine {
+fn machine_with(sample: &str) -> Machine {
     let machine = Machine::speaking(Protocol::Anthropic);
-    machine.command("cp").arg("-R").arg(Path::new(SAMPLE).join("data")).arg(&machine.data).ok();
+    machine.command("cp").arg("-R").arg(Path::new(sample).join("data")).arg(&machine.data).ok();
     machine
 }
 
@@ -21,9 +22,29 @@ fn bring_here<'a>(machine: &'a Machine, name: &str, code: i32) -> Task<'a> {
 
 #[test]
 fn format_1_reads_as_it_did() {
-    let machine = machine_with_sample();
+    assert_reads_as_it_did(FORMAT_1);
+}
+
+#[test]
+fn format_2_reads_as_it_did() {
+    assert_reads_as_it_did(FORMAT_2);
+}
+
+#[test]
+fn the_waits_of_format_2_end() {
+    let machine = machine_with(FORMAT_2);
+    let last = bring_here(&machine, "last", 0);
+
+    bring_here(&machine, "later", 0).verb("resume").args(&["--at", "now"]).ok();
+
+    assert_eq!(last.wait(), "echo: Do last");
+    machine.task("tonight").verb("wait").fails(1).assert_has("1 of its 4 tasks did not succeed: ui failed");
+}
+
+fn assert_reads_as_it_did(sample: &str) {
+    let machine = machine_with(sample);
     let views: Vec<Value> =
-        serde_json::from_str(&machine.read(Path::new(SAMPLE).join("views.json"))).unwrap();
+        serde_json::from_str(&machine.read(Path::new(sample).join("views.json"))).unwrap();
 
     machine.cli(&["verify"]).ok();
 
@@ -36,7 +57,7 @@ fn format_1_reads_as_it_did() {
 
 #[test]
 fn an_interrupted_task_of_format_1_gets_its_result_and_its_mail() {
-    let machine = machine_with_sample();
+    let machine = machine_with(FORMAT_1);
 
     let task = bring_here(&machine, "interrupted", 0);
 
@@ -48,7 +69,7 @@ fn an_interrupted_task_of_format_1_gets_its_result_and_its_mail() {
 
 #[test]
 fn a_conversation_of_format_1_goes_on_with_its_calls_and_its_message_ids() {
-    let machine = machine_with_sample();
+    let machine = machine_with(FORMAT_1);
     let task = bring_here(&machine, "answered", 0);
 
     task.verb("send").args(&["Another text", "--id", "greeting"]).exits(2);
@@ -61,7 +82,7 @@ fn a_conversation_of_format_1_goes_on_with_its_calls_and_its_message_ids() {
 
 #[test]
 fn a_call_that_waits_in_format_1_can_be_approved() {
-    let machine = machine_with_sample();
+    let machine = machine_with(FORMAT_1);
     let task = bring_here(&machine, "held", 3);
 
     task.verb("approve").ok();
@@ -72,7 +93,7 @@ fn a_call_that_waits_in_format_1_can_be_approved() {
 
 #[test]
 fn a_log_of_format_1_is_marked_before_anything_is_added_to_it() {
-    let machine = machine_with_sample();
+    let machine = machine_with(FORMAT_1);
     let log = machine.task("answered").path("log");
     let old = machine.read(&log);
 
@@ -88,7 +109,7 @@ fn a_log_of_format_1_is_marked_before_anything_is_added_to_it() {
 /// The first release would ignore the time, and answer at once.
 #[test]
 fn a_message_for_later_is_staged_only_behind_a_log_of_format_2() {
-    let machine = machine_with_sample();
+    let machine = machine_with(FORMAT_1);
     let task = machine.task("answered");
 
     task.verb("send").args(&["Later", "--at", "+1h"]).ok();

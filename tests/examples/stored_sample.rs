@@ -20,7 +20,7 @@ fn main() {
     let folder = Path::new(&folder);
     let mut machine = Machine::speaking(Protocol::Anthropic);
     machine.set_env("PATH", "/usr/bin:/bin");
-    for situation in [answered, troubled, held, rewound, outside, with_mcp, interrupted] {
+    for situation in [answered, troubled, held, rewound, outside, with_mcp, night, interrupted] {
         situation(&machine);
     }
 
@@ -141,6 +141,25 @@ fn with_mcp(machine: &Machine) {
     server.return_text("1 row");
     task.wait();
     task.until_no_agent();
+}
+
+/// A batch with a task that is done, one that gave up, one for later, and one that comes after that.
+fn night(machine: &Machine) {
+    machine.cli(&["batch", "tonight", "--token-budget", "2M"]).ok();
+    let add = |name: &str, flags: &[&str]| {
+        machine.spawn_with(&format!("Do {name}"), &[&["--in", "tonight", "--name", name], flags].concat())
+    };
+    machine.model.script([
+        Reply::call("shell", json!({"command": "echo built", "background": true})),
+        Reply::call("wait", json!({"seconds": 60})),
+        Reply::text("Built"),
+        Reply::call("give_up", json!({"reason": "There is no such page."})),
+    ]);
+    add("api", &["--protect", "a.txt", "--deny", "shell(git push*)"]).wait();
+    add("ui", &["--after", "api"]).until_state("failed");
+    add("later", &["--at", "2100-01-01T02:00:00Z"]);
+    add("last", &["--after", "later"]).until_no_agent();
+    machine.task("tonight").until_no_agent();
 }
 
 /// The agent dies twice. The second command ends unseen, and mail waits in the log and in the inbox.
