@@ -31,3 +31,14 @@ fn a_workflow_lands_the_worktrees_of_its_steps() {
     workflow.verb("merge").ok();
     assert!(machine.has("one") && machine.has("two"));
 }
+
+#[test]
+fn the_exported_page_of_a_batch_has_the_changes_of_its_tasks() {
+    let machine = machine_with_repository();
+    let batch = machine.task(machine.cli(&["batch", "tonight"]).ok());
+    machine.spawn_with("echo new > b.txt", &["--in", "tonight", "--worktree", "--name", "api"]).wait();
+
+    let page = batch.verb("export").args(&["--format", "html"]).ok();
+
+    page.assert_has("<h2>Changes of api</h2>").assert_has("<ins>+new</ins>");
+}

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Context as _;
-use basis_tasks_runtime::{Diff, Entries, EntryKind, TaskReport, TaskState, TimelineEntry};
+use basis_tasks_runtime::{Diff, Entries, EntryKind, TaskId, TaskReport, TaskState, TimelineEntry};
 
 use crate::{
     context::Context,
@@ -63,7 +63,7 @@ impl Args {
         let write = |out: &mut dyn Write| match format {
             Format::Markdown => markdown(out, &transcript),
             Format::Json => output::json_to(out, &transcript),
-            Format::Html => html(out, &transcript, changes(context, &transcript.task).as_ref()),
+            Format::Html => html(out, &transcript, &changes_of_all(context, &transcript.task)),
         };
         match &self.output {
             Some(file) => {
@@ -75,6 +75,17 @@ impl Args {
         }
         Ok(Exit::Done)
     }
+}
+
+/// Each with its heading. A workflow or a batch has those of its tasks.
+fn changes_of_all(context: &Context, task: &TaskReport) -> Vec<(String, Diff)> {
+    let of_part = |id: TaskId| {
+        let part = context.tasks.status(&id).ok()?;
+        let name = part.name.as_deref().unwrap_or(id.as_str());
+        let heading = if id == task.id { "Changes".to_owned() } else { format!("Changes of {name}") };
+        Some((heading, changes(context, &part)?))
+    };
+    context.tasks.with_worktrees(&task.id).unwrap_or_default().into_iter().filter_map(of_part).collect()
 }
 
 /// What a merge would bring, or once that is nothing, what the task had changed.
@@ -146,13 +157,14 @@ const UNFOLDED_PATCH_LINES: usize = 200;
 const MAX_PATCH_BYTES: usize = 1 << 20;
 
 /// A task as one page, with no script and nothing to fetch. All task text goes through [`escape`].
-fn html(out: &mut dyn Write, transcript: &Transcript, diff: Option<&Diff>) -> anyhow::Result<()> {
+fn html(out: &mut dyn Write, transcript: &Transcript, diffs: &[(String, Diff)]) -> anyhow::Result<()> {
     let task = &transcript.task;
     let part = |heading: &str, text: &str| format!("<h2>{heading}</h2>\n{}\n", block(text));
     let reason = task.reason.as_deref().map(|reason| part(&format!("Why it is {}", task.state), reason));
     let heading = if task.state == TaskState::Done { "Answer" } else { "An earlier answer" };
     let answer = task.answer.as_deref().map(|answer| part(heading, answer));
-    let outcome: String = [reason, answer, diff.map(html_diff)].into_iter().flatten().collect();
+    let diffs = diffs.iter().map(|(heading, diff)| html_diff(heading, diff));
+    let outcome: String = [reason, answer].into_iter().flatten().chain(diffs).collect();
     let title = escape(&transcript.task.title);
     let fact =
         |(label, text): (&str, String)| format!("<div><dt>{label}</dt><dd>{}</dd></div>\n", escape(&text));
@@ -183,7 +195,8 @@ fn html(out: &mut dyn Write, transcript: &Transcript, diff: Option<&Diff>) -> an
     Ok(writeln!(out, "</ol>\n{values}</body>\n</html>")?)
 }
 
-fn html_diff(diff: &Diff) -> String {
+fn html_diff(heading: &str, diff: &Diff) -> String {
+    let heading = escape(heading);
     let patch = String::from_utf8_lossy(&diff.patch[..diff.patch.len().min(MAX_PATCH_BYTES)]);
     let line = |line: &str| match line.bytes().next() {
         Some(b'+') if !line.starts_with("+++ ") => format!("<ins>{}</ins>\n", escape(line)),
@@ -196,7 +209,7 @@ fn html_diff(diff: &Diff) -> String {
     let plain = Screen { is_live: false, columns: None, has_colour: false };
     let stat = block(&super::diff::stat(plain, &diff.files));
     format!(
-        "<h2>Changes</h2>\n{stat}\n<details{open}><summary>Diff</summary><pre>\n{lines}{rest}</pre></details>\n"
+        "<h2>{heading}</h2>\n{stat}\n<details{open}><summary>Diff</summary><pre>\n{lines}{rest}</pre></details>\n"
     )
 }
 
