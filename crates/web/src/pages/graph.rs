@@ -105,17 +105,29 @@ impl Graph {
         let path = |(from, to): (usize, usize)| {
             let (x1, y1) = (corners[from].0 + BOX_WIDTH, corners[from].1 + BOX_HEIGHT / 2);
             let (x2, y2) = (corners[to].0, corners[to].1 + BOX_HEIGHT / 2);
-            let middle = x1.midpoint(x2);
-            format!("M{x1} {y1}C{middle} {y1} {middle} {y2} {x2} {y2}m-5 -4l5 4l-5 4")
+            let route = if columns[to] == columns[from] + 1 {
+                curve((x1, y1), (x2, y2))
+            } else {
+                // Between two rows, since behind a box it would look like that step's edge.
+                let (y, gap) = (y1 + ROW_HEIGHT / 2, COLUMN_WIDTH - BOX_WIDTH);
+                format!("{}H{}{}", curve((x1, y1), (x1 + gap, y)), x2 - gap, curve((x2 - gap, y), (x2, y2)))
+            };
+            format!("M{x1} {y1}{route}m-5 -4l5 4l-5 4")
         };
         Self {
             width: corners.iter().map(|(x, _)| x + BOX_WIDTH + MARGIN).max().unwrap_or(0),
-            height: corners.iter().map(|(_, y)| y + BOX_HEIGHT + MARGIN).max().unwrap_or(0),
+            height: corners.iter().map(|(_, y)| y + ROW_HEIGHT).max().unwrap_or(0),
             edges: direct_edges(&steps, &columns).into_iter().map(path).collect(),
             steps: steps.into_iter().zip(corners).collect(),
             left_out,
         }
     }
+}
+
+/// The part of an SVG path that leaves one point and reaches the other, both to the right.
+fn curve((x1, y1): (usize, usize), (x2, y2): (usize, usize)) -> String {
+    let middle = x1.midpoint(x2);
+    format!("C{middle} {y1} {middle} {y2} {x2} {y2}")
 }
 
 /// For each step, the length of the longest chain of needs that leads to it.
