@@ -101,6 +101,7 @@ fn a_task_is_paused_given_a_higher_budget_and_cancelled() {
     task.until_state("blocked");
 
     server.post(&path(&task, "/resume"), json!({ "time_budget": "soon" })).refused(400);
+    server.post(&path(&task, "/resume"), json!({ "cost_budget": -1 })).refused(400);
     server.post(&path(&task, "/resume"), json!({ "step_budget": 5 })).json();
     machine.model.until_request(2);
 
@@ -122,6 +123,24 @@ fn work_is_merged_into_its_own_checkout_wherever_the_server_runs() {
     assert_eq!(server.post(&path(&good, "/merge"), json!({})).json()["result"], "merged");
     server.post(&path(&clash, "/merge"), json!({})).refused(409).assert_has("conflict");
     assert_eq!(machine.read("a"), "1\n");
+}
+
+#[test]
+fn a_merge_from_the_page_brings_only_what_the_page_showed() {
+    let machine = Machine::without_provider();
+    commit_nothing(&machine);
+    let (task, server) =
+        (machine.spawn_with("echo 1 > a", &["--agent", "shell", "--worktree"]), machine.serve());
+    let review = || {
+        task.wait();
+        let page = server.get(&format!("/tasks/{}/changes", task.id)).expect(200);
+        json!({ "reviewed": page.split("data-reviewed=\"").nth(1).unwrap().split('"').next() })
+    };
+    let earlier = review();
+    task.ask("echo 2 > unseen");
+
+    server.post(&path(&task, "/merge"), earlier).refused(409).assert_has("no longer");
+    assert_eq!(server.post(&path(&task, "/merge"), review()).json()["result"], "merged");
 }
 
 #[test]

@@ -41,8 +41,9 @@ document.querySelector("#merge")?.addEventListener("submit", async (event) => {
   if (form.ariaBusy) return;
   form.ariaBusy = "true";
   outcome.replaceChildren(notice("busy", "Merging…", "Any checks run on the merged result first."));
+  const body = { squash: new FormData(form).has("squash"), reviewed: form.dataset.reviewed };
   /** @type {Outcome | Outcome[] | null} */
-  const reply = await post(form.dataset.post ?? "", { squash: new FormData(form).has("squash") }, (error, hint) =>
+  const reply = await post(form.dataset.post ?? "", body, (error, hint) =>
     outcome.replaceChildren(notice("bad", "The merge did not finish", error, hint)),
   );
   form.ariaBusy = null;

@@ -16,7 +16,8 @@ form.addEventListener("submit", async (event) => {
   event.preventDefault();
   if (button.disabled) return;
   const fields = new FormData(form);
-  const filled = [...fields].filter(([, value]) => value !== "");
+  // A phone's keyboard adds a space after a word.
+  const filled = [...fields].map(([name, value]) => [name, String(value).trim()]).filter(([, value]) => value !== "");
   button.disabled = true;
   const task = await post("/tasks", { ...Object.fromEntries(filled), worktree: fields.has("worktree"), key });
   button.disabled = false;

@@ -184,6 +184,9 @@ async function submit(form, target, button) {
     if (call) decided = "";
     return;
   }
+  if (target.endsWith("/resume") && reply.blocked_on === "budget") {
+    showProblem("That budget is spent already.", "Give it more than it has used.");
+  }
   // What was typed meanwhile stays.
   if (isMessage && body.id === messageId) form.reset();
   if (isMessage) messageId = newKey();

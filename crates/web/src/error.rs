@@ -7,7 +7,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use basis_tasks_runtime::{Error, ErrorKind, store};
+use basis_tasks_runtime::{BadSetting, Error, ErrorKind, store};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -62,13 +62,15 @@ fn usual_hint(status: StatusCode) -> &'static str {
         StatusCode::PAYLOAD_TOO_LARGE => "put the text in a file, and point to that",
         StatusCode::REQUEST_TIMEOUT | StatusCode::SERVICE_UNAVAILABLE => "try again in a moment",
         _ if status.is_server_error() => "`basis-tasks doctor` looks for the cause",
-        _ => "/api/v1/openapi.json describes each request",
+        _ => "correct it and send it again; for a program, /api/v1/openapi.json describes each request",
     }
 }
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
+        let is_bad_setting = error.source().is_some_and(|cause| cause.is::<BadSetting>());
         let status = match error.kind() {
+            ErrorKind::Refused if is_bad_setting => StatusCode::BAD_REQUEST,
             ErrorKind::Refused => StatusCode::CONFLICT,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             _ => StatusCode::INTERNAL_SERVER_ERROR,

@@ -35,7 +35,7 @@ pub struct Args {
     /// Replace the token, which signs every browser out
     #[arg(long)]
     new_token: bool,
-    /// Only print the URL, for a server that runs already
+    /// Only print the URL, for a server that runs already; repeat its --listen
     #[arg(long)]
     url: bool,
     /// Leave the token out of the URL, for output that goes to a log

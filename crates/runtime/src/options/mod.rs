@@ -53,7 +53,7 @@ impl BadSetting {
 #[doc(hidden)]
 impl From<BadSetting> for crate::Error {
     fn from(error: BadSetting) -> Self {
-        Self::refused(error)
+        Self::refused(&error).with_source(error)
     }
 }
 

@@ -7,7 +7,6 @@ use basis_tasks_core::{Span, TaskId, TaskReport};
 use super::{
     Tasks,
     index::{Index, Row},
-    status::start_of_last,
     summary::{Reading, Stamp},
 };
 use crate::{
@@ -23,8 +22,7 @@ const SETTLING: Span = Span::from_secs(60);
 pub struct Board {
     tasks: Tasks,
     entries: HashMap<TaskId, Entry>,
-    /// Which finished tasks it has: so many of the latest, and all of this period.
-    finished: (usize, Span),
+    max_finished: usize,
     left_out: usize,
 }
 
@@ -36,26 +34,21 @@ struct Entry {
     stamp: Option<Stamp>,
 }
 
-/// The sizes and times of the log, the inbox and the task's folder.
-type Marks = [Option<(u64, SystemTime)>; 3];
+/// The sizes and times of the log, the two folders of mail and the task's folder.
+type Marks = [Option<(u64, SystemTime)>; 4];
 
 impl Tasks {
     /// Empty until it is [refreshed](Board::refresh).
     pub fn board(&self) -> Board {
-        Board {
-            tasks: self.clone(),
-            entries: HashMap::new(),
-            finished: (usize::MAX, Span::ZERO),
-            left_out: 0,
-        }
+        Board { tasks: self.clone(), entries: HashMap::new(), max_finished: usize::MAX, left_out: 0 }
     }
 }
 
 impl Board {
-    /// Lets it leave out the finished tasks that are neither among the latest `count` nor of the last `period`.
+    /// Lets it leave out the finished tasks that are not among the latest `count`.
     #[must_use]
-    pub fn with_latest_finished(self, count: usize, period: Span) -> Self {
-        Self { finished: (count, period), ..self }
+    pub fn with_latest_finished(self, count: usize) -> Self {
+        Self { max_finished: count, ..self }
     }
 
     /// Tells whether anything has changed.
@@ -99,8 +92,7 @@ impl Board {
     fn select(&self, rows: &[Row]) -> Vec<usize> {
         let (mut finished, others): (Vec<_>, Vec<_>) =
             (0..rows.len()).partition(|at| rows[*at].finished().is_some());
-        let (since, count) = (start_of_last(self.finished.1), self.finished.0);
-        let count = count.max(finished.iter().filter(|at| rows[**at].updated > since).count());
+        let count = self.max_finished;
         if finished.len() > count {
             finished.select_nth_unstable_by_key(count, |at| (Reverse(rows[*at].updated), *at));
             finished.truncate(count);
@@ -120,7 +112,7 @@ impl Board {
     fn marks(&self, id: &TaskId) -> Marks {
         let paths = self.tasks.store.paths(id);
         let mark = |path: &Path| path.metadata().and_then(|file| Ok((file.len(), file.modified()?))).ok();
-        [mark(&paths.log), mark(&paths.inbox), mark(&paths.folder)]
+        [mark(&paths.log), mark(&paths.inbox), mark(&paths.staging()), mark(&paths.folder)]
     }
 
     /// An agent's death and the end of a wait leave no mark, nor does a log that is kept in no file.

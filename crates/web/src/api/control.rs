@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use axum::{Json, extract::State};
+use axum::{Json, extract::State, http::StatusCode};
+use basis_tasks_core::Digest;
 use basis_tasks_runtime::{
     Changes, MergeOptions, Message, MessageId, Spawn, Status,
     cli::{self, MergeRow, Sent},
@@ -268,6 +269,8 @@ pub(super) struct Merge {
     /// Only tell what would land
     #[serde(default)]
     dry_run: bool,
+    /// Refuse unless the task's diff still has this digest, as the page that showed it gives it
+    reviewed: Option<String>,
 }
 
 /// Bring a task's work to the current branch of the checkout that it was spawned in
@@ -284,6 +287,15 @@ pub(super) async fn merge(
     Body(merge): Body<Merge>,
 ) -> Reply<Value> {
     merge.message.as_deref().map(|message| check_text("commit message", message)).transpose()?;
+    if let Some(reviewed) = merge.reviewed {
+        let task = task.clone();
+        let diff = app.run_long(move |tasks| tasks.diff(&task, None, None)).await?;
+        if Digest::of(&diff.patch).as_str() != reviewed {
+            let error =
+                ApiError::new(StatusCode::CONFLICT, "the changes are no longer those that were shown");
+            return Err(error.with_hint("load the page again, and review them"));
+        }
+    }
     let json = app.run_long(move |tasks| {
         let mut options = MergeOptions::new(cli::checkout_of(tasks, &task)?);
         (options.message, options.squash, options.dry_run) = (merge.message, merge.squash, merge.dry_run);

@@ -112,8 +112,7 @@ impl Reader {
     }
 
     fn read(&mut self, tasks: &Tasks, program: &str) -> Result<Overview> {
-        let board =
-            self.board.get_or_insert_with(|| tasks.board().with_latest_finished(MAX_FINISHED, Span::ZERO));
+        let board = self.board.get_or_insert_with(|| tasks.board().with_latest_finished(MAX_FINISHED));
         board.refresh()?;
         let had_supervisor = board.has_supervisor();
         let all: BTreeMap<_, _> = board.reports().map(|task| (&task.id, task)).collect();

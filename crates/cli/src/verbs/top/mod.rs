@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
-use basis_tasks_runtime::{Error, Span, TaskId, TaskState, Tasks};
+use basis_tasks_runtime::{Error, TaskId, TaskState, Tasks};
 use dashboard::{Dashboard, Row, Wish};
 use ratatui::{Terminal, TerminalOptions, Viewport, backend::CrosstermBackend, layout::Rect};
 
@@ -174,7 +174,7 @@ fn notice(task: &TaskId, done: Result<&str>) -> Line {
 }
 
 fn look_over(tasks: &Tasks, looks: &SyncSender<Look>, input_sender: &InputSender) {
-    let mut board = tasks.board().with_latest_finished(MAX_FINISHED, Span::ZERO);
+    let mut board = tasks.board().with_latest_finished(MAX_FINISHED);
     let mut told = None;
     let (mut marks, mut has_new_marks, mut marks_due) = (Marks::default(), false, Instant::now());
     loop {

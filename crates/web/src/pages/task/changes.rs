@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use askama::Template;
 use axum::{extract::State, response::Html};
+use basis_tasks_core::Digest;
 use basis_tasks_runtime::{
     ErrorKind, EventKind, FeedItem, Result, TaskId, TaskReport, TaskState, Tasks, Work, cli,
 };
@@ -34,6 +35,8 @@ struct Changes<'a> {
     program: &'a str,
     work: Option<Work>,
     files: Vec<FileDiff>,
+    /// Of the patch, so that a merge brings only what was shown.
+    digest: Option<Digest>,
     /// Why there is no diff, or what it lacks.
     remark: Option<String>,
     checks: Vec<CallCard>,
@@ -47,8 +50,15 @@ pub(super) async fn page(
     let page = app.run_long(move |tasks| {
         let task = &tasks.status(&id)?.report;
         let checks = if task.checks_passed.is_some() { last_checks(tasks, &id)? } else { Vec::new() };
-        let mut page =
-            Changes { task, program: &program, work: None, files: Vec::new(), remark: None, checks };
+        let mut page = Changes {
+            task,
+            program: &program,
+            work: None,
+            files: Vec::new(),
+            digest: None,
+            remark: None,
+            checks,
+        };
         if task.branch.is_some() {
             match page.read_files(tasks) {
                 Err(error) if error.kind() == ErrorKind::Refused => page.remark = Some(error.to_string()),
@@ -66,6 +76,7 @@ impl Changes<'_> {
         // A merge would bring nothing more, so the task's own changes are shown.
         let to = self.task.checkpoint.filter(|_| self.is_merged());
         let patch = tasks.diff(&self.task.id, None, to)?.patch;
+        self.digest = Some(Digest::of(&patch));
         self.files = files_of(&String::from_utf8_lossy(&patch), MAX_FILE_ROWS, MAX_ROWS);
         self.remark = tasks.files_left_out(&self.task.id)?.map(|text| cli::exactly(&text).into_owned());
         Ok(())
