@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Rewrites crates/cli/hot-code.ld with the functions that ordinary tasks run. Needs valgrind.
 
-Usage: cargo rustc --release --bin basis-tasks -- -C strip=none
+Usage: cargo rustc --release -p basis-tasks-cli --bin basis-tasks -- -C strip=none
        scripts/order_code.py target/release/basis-tasks
 """
 

@@ -61,6 +61,11 @@ impl<H: Host> Keepers<H> {
         // After a pause the keeper's report may be unread. Its folder says the same.
         self.sent.remove(&folder);
         let files = self.folder(folder);
+        if files.exists(&self.host)? && files.trace(&self.host)? == Trace::Unmarked {
+            // The keeper could not start it, and died before it said so.
+            let exit = Exit::NotStarted("its keeper could not start it".to_owned());
+            return Ok(Purpose::Call(call).ended(folder, unstarted(exit)));
+        }
         let group = files.state(&self.host)?.shell.map(|shell| shell.pid);
         Ok(background::started(call, folder, &files.output(), group))
     }
