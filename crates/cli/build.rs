@@ -9,6 +9,9 @@ fn main() {
     {
         return;
     }
+    // A relocatable binary writes its tables anew at every start, which takes time and leaves them
+    // private to the process. Libraries, heap and stack still get random addresses.
+    link("-no-pie");
     // The unwinder, which spares each start the loading of libgcc_s.
     link("-Wl,--whole-archive,-l:libgcc_eh.a,--no-whole-archive");
 

@@ -77,13 +77,3 @@ fn files_get_the_umask_of_the_spawn_whoever_started_the_supervisor() {
 
     machine.model.last_request().results()[1].assert_has("640\n640");
 }
-
-/// So the kernel loads its code at a random address, which matters for a program that serves a port.
-#[test]
-fn the_binary_is_position_independent() {
-    const ET_DYN: u16 = 3;
-    let mut header = [0; 18];
-    std::io::Read::read_exact(&mut std::fs::File::open(binary()).unwrap(), &mut header).unwrap();
-
-    assert_eq!(u16::from_ne_bytes([header[16], header[17]]), ET_DYN);
-}
