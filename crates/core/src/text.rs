@@ -93,3 +93,8 @@ impl Entry {
 pub(crate) fn size_of_all(entries: &[Arc<Entry>]) -> usize {
     entries.iter().map(|entry| entry.size()).sum()
 }
+
+/// `1 task`, `2 tasks`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

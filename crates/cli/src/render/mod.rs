@@ -4,6 +4,7 @@ pub mod markdown;
 pub mod output;
 mod task;
 
+pub use basis_tasks_core::counted;
 use std::{
     borrow::Cow,
     env,
@@ -52,11 +53,6 @@ pub fn one_line(text: &str, columns: usize) -> String {
 /// Each line of `text` after `margin`.
 pub fn indented(text: &str, margin: &str) -> String {
     text.split('\n').map(|line| format!("{margin}{line}")).collect::<Vec<_>>().join("\n")
-}
-
-/// `1 task`, `2 tasks`.
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// `950`, `12.3k`, `4.0M`.

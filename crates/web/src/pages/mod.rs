@@ -10,6 +10,7 @@ mod timeline;
 use std::time::SystemTime;
 
 use axum::{Extension, Router, routing::get};
+use basis_tasks_core::counted;
 use basis_tasks_runtime::{Spent, TaskReport, Timestamp};
 
 use crate::{App, assets};
@@ -54,8 +55,4 @@ fn cost(spent: &Spent) -> Option<String> {
         (Some(cost), 0) => Some(dollars(cost)),
         (Some(cost), _) => Some(format!("at least {}", dollars(cost))),
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
