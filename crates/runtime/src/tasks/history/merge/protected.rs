@@ -47,10 +47,12 @@ pub(super) fn inherited_refusal(
     work: &Work,
     merge: &Merge<'_>,
 ) -> Result<Option<Error>> {
-    let Some(start) = &state.lifecycle.history.first_files else { return Ok(None) };
-    for source in sources.iter().filter(|source| !source.settings.protect.is_empty()) {
-        let own = worktree.changes(&commit_of(start)?, work.tip())?;
-        let own: BTreeSet<_> = own.iter().map(|change| &change.path).collect();
+    let protecting: Vec<_> = sources.iter().filter(|source| !source.settings.protect.is_empty()).collect();
+    let start = state.lifecycle.history.first_files.as_ref().filter(|_| !protecting.is_empty());
+    let Some(start) = start else { return Ok(None) };
+    let own = worktree.changes(&commit_of(start)?, work.tip())?;
+    let own: BTreeSet<_> = own.iter().map(|change| &change.path).collect();
+    for source in protecting {
         let (task, globs, root) = (&source.task.id, source.protected(), &spec_of(source)?.root);
         let is_protected = |path: &Path| {
             !globs.excludes(path)
