@@ -26,6 +26,9 @@ const earlier = element("#earlier");
 const settled = element("#settled");
 const cancel = /** @type {HTMLDialogElement} */ (element("#cancel"));
 const root = document.documentElement;
+const topObserver = new IntersectionObserver((seen) => {
+  if (seen.at(-1)?.isIntersecting) loadEarlier();
+});
 
 let resume = page.dataset.resume ?? "";
 /** @type {EventSource | undefined} */
@@ -154,7 +157,14 @@ async function loadEarlier() {
     showProblem("The earlier entries could not be loaded.", cause instanceof Error ? cause.message : null);
   } finally {
     earlier.ariaBusy = null;
+    if (first !== firstEntry()) watchTop();
   }
+}
+
+/** Starts afresh, since an observer reports only changes: the reader may be at the top again within one frame. */
+function watchTop() {
+  topObserver.disconnect();
+  topObserver.observe(earlier);
 }
 
 /**
@@ -218,7 +228,5 @@ history.scrollRestoration = "manual";
 // Tab then goes on from the end of the conversation.
 element("#status").focus({ preventScroll: true });
 scrollToEnd();
-new IntersectionObserver((seen) => {
-  if (seen.at(-1)?.isIntersecting) loadEarlier();
-}).observe(earlier);
+watchTop();
 connect();
