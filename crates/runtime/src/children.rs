@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use basis_tasks_core::{
-    Agent, BlockKind, Control, Created, Mail, ModelSpec, Settings, Spent, State, TaskId, Timestamp,
+    Agent, BlockKind, CallId, Control, Created, Event, Mail, ModelSpec, Outcome, Settings, Spent, State,
+    TaskId, Timestamp,
     children::{self, Accounts, ChildState, ChildUpdate, OtherTasks},
     schedule::{Need, Pool, need},
 };
@@ -164,6 +165,16 @@ impl Watch {
             }
         }
     }
+}
+
+/// The end of a call that waited for `child`.
+pub fn collect_child(store: &dyn Store, child: &TaskId, call: CallId) -> Event {
+    let outcome = match store.load(child).map(|(child, _)| child.conversation.last) {
+        Ok(Some((_, outcome))) => outcome,
+        Ok(None) => Outcome::Failed("it gave no answer".into()),
+        Err(error) => Outcome::Failed(error.to_string().into()),
+    };
+    children::collected(call, child, &outcome)
 }
 
 /// The update for `parent` that is due from a child and will never be sent, if there is one.

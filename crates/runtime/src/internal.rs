@@ -8,7 +8,7 @@ use basis_tasks_tools::{KeeperSetup, Keepers, Mask};
 
 use crate::{Result, agent, diagnostics, launch, options::Connections, process, variables, workflow};
 pub use crate::{
-    children::{must_queue_in_batch, unsent_update},
+    children::{collect_child, must_queue_in_batch, unsent_update},
     delivery::prepare_for,
     dependencies::end_of_wait,
     layout::local_files,

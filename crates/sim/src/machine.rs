@@ -1,14 +1,14 @@
 //! The simulated computer: its clocks, its processes and all that they share.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
     time::Duration,
 };
 
-use basis_tasks_core::{BootId, Span, TaskId};
+use basis_tasks_core::{BootId, Record, Span, TaskId};
 use basis_tasks_store::Result;
 
 use crate::{
@@ -63,6 +63,8 @@ pub struct Machine {
     /// Whether each agent that has ended died, until the supervisor has heard.
     pub exits: Vec<(TaskId, Pid, bool)>,
     pub files: FileSystem,
+    /// The record of each line of a log that has been read.
+    pub decoded: HashMap<Vec<u8>, Record>,
     pub sockets: Sockets,
     pub ledger: Ledger,
     pub tally: Tally,
@@ -89,6 +91,7 @@ impl Machine {
             unstarted: Vec::new(),
             exits: Vec::new(),
             files: FileSystem::new(),
+            decoded: HashMap::new(),
             sockets: Sockets::new(),
             ledger: Ledger::default(),
             tally: Tally::default(),

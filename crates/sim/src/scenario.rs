@@ -26,6 +26,8 @@ pub struct Scenario {
     pub rates: FaultRates,
     /// Whether people spawn more tasks, which come after the first.
     pub has_dependants: bool,
+    /// Whether the model spawns children.
+    pub has_children: bool,
     /// How many times people and programs do something while faults are injected.
     pub user_actions: u64,
     /// The bytes of conversation that the model takes.
@@ -72,7 +74,9 @@ impl Scenario {
         settings.listener &= plan.is_none() && !is_batch;
         settings.max_children = chance.pick(&[1, 2, 8]);
         let has_dependants = plan.is_none() && !is_batch && chance.one_in(6);
+        let is_plain = plan.is_none() && !is_batch && !has_dependants && !settings.listener;
         Self {
+            has_children: is_plain && chance.one_in(5),
             plan,
             is_batch,
             task: TaskId::from_seed("task"),

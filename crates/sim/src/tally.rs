@@ -68,6 +68,7 @@ const REQUIRED: &[&str] = &[
     "task: restarted",
     "task: stuck in a loop",
     "task: waited with no agent",
+    "child: its answer was collected",
     "batch: done",
     "batch: failed",
     "workflow: answered",

@@ -2,9 +2,10 @@
 
 use std::{ffi::OsString, io, path::Path, time::Duration};
 
+use basis_tasks_core::Record;
 pub use basis_tasks_sys::Writers;
 
-use crate::{Audience, Subscription};
+use crate::{Audience, Flaw, Subscription};
 
 /// A POSIX file system. A write is durable once its file is synced, and a new, renamed or removed name
 /// once its folder is. Errors are told apart by their [`io::ErrorKind`].
@@ -72,6 +73,12 @@ pub trait DiskFile: Send + 'static {
 
     /// Has reads from `offset` on show what the disk holds. Called right after a sync.
     fn forget_cache(&self, offset: u64);
+
+    /// The record in a line of this file whose checksum matches. A simulator may remember it.
+    #[doc(hidden)]
+    fn decode(&self, line: &mut [u8]) -> Result<Record, Flaw> {
+        crate::log::decode(line)
+    }
 
     /// Takes the file's lock without waiting, and says whether it did.
     fn try_lock(&mut self, lock: Lock) -> io::Result<bool>;

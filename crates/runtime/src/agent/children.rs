@@ -6,14 +6,14 @@ use std::{
 };
 
 use basis_tasks_core::{
-    Event, Outcome, State, TaskId,
-    children::{self, ChildPurpose, ChildrenEffect, ChildrenEvent},
+    Event, State, TaskId,
+    children::{ChildPurpose, ChildrenEffect, ChildrenEvent},
 };
 use basis_tasks_store::Store;
 
 use crate::{
     ErrorKind, Result, Spawn, Tasks,
-    children::{Logs, Watch},
+    children::{Logs, Watch, collect_child},
     supervisor::{self, IfAbsent},
     workflow,
 };
@@ -43,19 +43,7 @@ impl Children {
                 self.watch.silent(&*self.store, state, &children).await,
             ))
             .into(),
-            ChildrenEffect::Collect { child, call } => {
-                let last = self
-                    .store
-                    .load(&child)
-                    .map(|(child, _)| child.conversation.last.map(|(_, outcome)| outcome));
-                let cause = |cause: String| Outcome::Failed(cause.into());
-                let outcome = last.unwrap_or_else(|error| Some(cause(error.to_string())));
-                children::collected(
-                    call,
-                    &child,
-                    &outcome.unwrap_or_else(|| cause("it gave no answer".into())),
-                )
-            }
+            ChildrenEffect::Collect { child, call } => collect_child(&*self.store, &child, call),
             ChildrenEffect::RefreshUsage => {
                 ChildrenEvent::UsageRefreshed(self.logs.refresh_usage(state)).into()
             }

@@ -9,7 +9,7 @@ use basis_tasks_core::{
 };
 use basis_tasks_runtime::{
     engine::{Clock, Handler, Interim},
-    internal::{end_of_wait, unsent_update},
+    internal::{collect_child, end_of_wait, unsent_update},
 };
 use basis_tasks_store::{Env, Error, Store};
 use basis_tasks_tools::Keepers;
@@ -145,9 +145,9 @@ const FIRST_STEP_TOKEN: u64 = 1 << 40;
 pub async fn perform(agent: &Process, effect: ChildrenEffect, state: &State) -> Result<Event, Killed> {
     Ok(match effect {
         ChildrenEffect::Start { child, purpose } => match start(agent, state, &child, &purpose) {
-            Ok(()) | Err(Error::Exists(_)) => {
+            Ok(outcome) => {
                 agent.here()?.notify(&Role::Supervisor);
-                purpose.started(child, Ok(()))
+                purpose.started(child, outcome)
             }
             Err(error) => Event::blocked(BlockKind::Error, error.to_string()),
         },
@@ -162,22 +162,39 @@ pub async fn perform(agent: &Process, effect: ChildrenEffect, state: &State) -> 
         ChildrenEffect::RefreshUsage => {
             ChildrenEvent::UsageRefreshed(children::refresh_usage(state, &mut Logs(agent))).into()
         }
-        ChildrenEffect::Collect { .. } => {
-            agent.here()?.fail("the simulated model makes no children");
-            return Err(Killed);
-        }
+        ChildrenEffect::Collect { child, call } => collect_child(&agent.store(), &child, call),
     })
 }
 
-fn start(agent: &Process, parent: &State, id: &TaskId, purpose: &ChildPurpose) -> Result<(), Error> {
+/// The inner error is a refusal, which fails the step or the call.
+fn start(
+    agent: &Process,
+    parent: &State,
+    id: &TaskId,
+    purpose: &ChildPurpose,
+) -> Result<Result<(), String>, Error> {
     let scenario = agent.here()?.scenario.clone();
     let settings = Settings { budgets: Budgets::default(), ..scenario.settings.clone() };
-    let step = if let ChildPurpose::Step(unit) = purpose { Some(unit.clone()) } else { None };
-    let text =
-        format!("message {} ends", Token(FIRST_STEP_TOKEN + parent.lifecycle.children.by_id[id].spawned_at));
+    let (step, token) = match purpose {
+        ChildPurpose::Step(unit) => {
+            (Some(unit.clone()), Token(FIRST_STEP_TOKEN + parent.lifecycle.children.by_id[id].spawned_at))
+        }
+        ChildPurpose::Call { prompt, .. } => {
+            let token = Token::find(prompt).expect("the model's prompt is a token");
+            let mut machine = agent.here()?;
+            let verdict = machine.ledger.begin(token, children::SPAWN_TASK, &settings.policy);
+            machine.check(verdict);
+            (None, token)
+        }
+    };
+    let lineage = match parent.lineage_of_child() {
+        Ok(lineage) => Lineage { step, ..lineage },
+        Err(refusal) => return Ok(Err(refusal.to_string())),
+    };
+    let text = format!("message {token} ends");
     let created = Created {
         parent: Some(parent.task.id.clone()),
-        lineage: Lineage { step, ..parent.lineage_of_child().map_err(|it| Error::Backend(it.to_string()))? },
+        lineage,
         ..Created::new(id.clone(), &text, settings, scenario.model_context())
     };
     let events = [
@@ -187,7 +204,10 @@ fn start(agent: &Process, parent: &State, id: &TaskId, purpose: &ChildPurpose) -
     let time = agent.now();
     let records: Vec<_> =
         (1..).zip(events).map(|(seq, event)| Record { seq, time, receipt: None, event }).collect();
-    agent.store().create(id, None, &records, &Env::new())
+    match agent.store().create(id, None, &records, &Env::new()) {
+        Ok(()) | Err(Error::Exists(_)) => Ok(Ok(())),
+        Err(error) => Err(error),
+    }
 }
 
 struct Logs<'a>(&'a Process);

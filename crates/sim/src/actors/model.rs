@@ -2,6 +2,7 @@
 
 use basis_tasks_core::{
     Entry, Fault, FaultClass, ModelRequest, Part, Question, Reply, Span, Stop, ToolCall, Usage,
+    children::SPAWN_TASK,
 };
 use serde_json::json;
 
@@ -103,6 +104,9 @@ fn work(machine: &mut Machine, request: &ModelRequest, token: Token, is_bad: boo
 fn call(machine: &mut Machine) -> Part {
     let token = machine.ledger.token().to_string();
     let (name, arguments) = match machine.chance.index(25) {
+        0..3 if machine.scenario.has_children => {
+            (SPAWN_TASK, json!({"prompt": token, "wait": !machine.chance.one_in(3)}))
+        }
         0..9 => ("shell", json!({"command": format!("do {token}")})),
         9 | 10 => ("write_file", json!({"path": token, "content": "text"})),
         11 => ("read_file", json!({"path": token})),

@@ -110,8 +110,9 @@ pub fn fix(verb: &Process, task: &TaskId) -> Result<()> {
         (None, _) if state.resumes_at().is_some() => Ok(()),
         (_, Some(pending)) => settle(verb, task, &pending),
         (Some(BlockKind::Budget), _) => {
-            // A step has no budgets but its workflow's.
-            raise_budgets(verb, &store.load(state.task.parent.as_ref().unwrap_or(task))?.0)?;
+            // A child has no budgets but those of the task that a person spawned.
+            let root = verb.here()?.scenario.task.clone();
+            raise_budgets(verb, &store.load(if state.task.parent.is_some() { &root } else { task })?.0)?;
             resume(verb, task)
         }
         _ => resume(verb, task),

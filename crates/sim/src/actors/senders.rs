@@ -187,8 +187,8 @@ fn write(writer: &Process, path: &Path, bytes: &[u8]) -> std::io::Result<impl Di
     let (file, (start, rest)) = (writer.open(path, Open::Replace)?, bytes.split_at(bytes.len().min(5)));
     file.write_at(start, 0)?;
     // Without leases, a writer must not fall silent for long.
-    let patience = if writer.here()?.scenario.has_leases { 5000 } else { 500 };
-    writer.pause_up_to(patience)?;
+    let longest_pause = if writer.here()?.scenario.has_leases { 5000 } else { 500 };
+    writer.pause_up_to(longest_pause)?;
     file.write_at(rest, start.len() as u64)?;
     Ok(file)
 }

@@ -9,12 +9,15 @@ use std::{
     time::Duration,
 };
 
-use basis_tasks_store::{Audience, Disk, DiskFile, FileKind, Lock, Open, Stat, Subscription, Writers};
+use basis_tasks_core::Record;
+use basis_tasks_store::{
+    Audience, Disk, DiskFile, FileKind, Flaw, Lock, Open, Stat, Subscription, Writers, parts,
+};
 pub use tree::{FileSystem, Inode};
 
 use crate::{
     machine::{Machine, Role},
-    process::Process,
+    process::{Process, borrow},
 };
 
 pub struct File {
@@ -208,6 +211,16 @@ impl DiskFile for File {
         if let Ok(mut machine) = self.process.look() {
             machine.files.nodes[self.node].content.forget_cache(offset as usize);
         }
+    }
+
+    /// Parsing would take two thirds of a run, since each crash has the same lines read again.
+    fn decode(&self, line: &mut [u8]) -> Result<Record, Flaw> {
+        let decoded = &mut borrow(&self.process.machine).decoded;
+        if let Some(record) = decoded.get(line) {
+            return Ok(record.clone());
+        }
+        let bytes = line.to_vec();
+        parts::decode(line).inspect(|record| drop(decoded.insert(bytes, record.clone())))
     }
 
     fn try_lock(&mut self, lock: Lock) -> io::Result<bool> {

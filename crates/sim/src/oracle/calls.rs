@@ -1,6 +1,8 @@
 //! Promise 2: a command runs at most once, and its result is the real one unless more than an agent died.
 
-use basis_tasks_core::{CallId, Event, Exit, Purpose, Record, Seq, Stop, background::BackgroundEvent};
+use basis_tasks_core::{
+    CallId, Event, Exit, Purpose, Record, Seq, Stop, background::BackgroundEvent, children::SPAWN_TASK,
+};
 
 use super::{Case, Verdict};
 use crate::{
@@ -136,6 +138,8 @@ fn is_true_of_tool(case: &Case<'_>, id: &CallId, text: &str, is_error: bool) -> 
     let Some(call) = case.calls.get(id) else { return false };
     match Token::find(&call.arguments) {
         _ if call.name == "plan" => true,
+        // It takes the child's log to judge this one.
+        _ if call.name == SPAWN_TASK => true,
         _ if call.name == "wait" => !text.contains("has ended"),
         Some(token) if !is_error => case.ledger.completed.contains(&token),
         _ if text.contains("outcome unknown") => is_error && call.name == DEPLOY,

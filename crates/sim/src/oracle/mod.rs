@@ -13,6 +13,7 @@ macro_rules! require {
 
 mod batch;
 mod calls;
+mod children;
 mod control;
 mod coverage;
 mod dependencies;
@@ -54,7 +55,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("time", control::nothing_begins_early),
     ("approvals", control::held_results_wait),
     ("budgets", control::budgets_hold),
-    ("ladder", control::remedies_are_tried_once),
+    ("escalation", control::remedies_are_tried_once),
     ("notify", control::blocks_and_ends_are_told),
     ("snapshots", loading_equals_replaying),
 ];
@@ -98,6 +99,10 @@ pub fn judge(driver: &Process) -> Result<()> {
     let scenario = machine.scenario.clone();
     if let Some(plan) = &scenario.plan {
         let verdict = workflow::judge(plan, &scenario.task, &logs, &mut machine.tally);
+        machine.check(verdict);
+    }
+    if scenario.has_children {
+        let verdict = children::judge(&scenario.task, &logs, &mut machine.tally);
         machine.check(verdict);
     }
     drop(machine);

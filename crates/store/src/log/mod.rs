@@ -125,7 +125,7 @@ impl<F: DiskFile> Log<F> {
                     (!is_torn).then(|| Flaw::Damaged("the line does not match its checksum".to_owned()))
                 );
             };
-            let record = match line::decode(text) {
+            let record = match self.file.decode(text) {
                 Ok(record) if record.seq == seq => record,
                 Ok(record) => {
                     let cause = format!("record {} stands where record {seq} belongs", record.seq);
