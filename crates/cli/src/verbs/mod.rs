@@ -37,6 +37,8 @@ use crate::{context::Context, exit::Exit};
 
 /// In the order of the help.
 #[derive(clap::Subcommand)]
+// A fleet adds flags after a verb's own, so those must be there from the start.
+#[cfg_attr(not(feature = "fleet"), command(defer = true))]
 pub enum Verb {
     Spawn(spawn::Args),
     Attach(attach::Args),
@@ -128,7 +130,9 @@ mod tests {
 
     #[test]
     fn every_verb_is_well_formed_and_has_an_example() {
-        let command = Verb::augment_subcommands(Command::new("basis-tasks"));
+        let mut command =
+            Verb::augment_subcommands(Command::new("basis-tasks").disable_help_subcommand(true));
+        command.build();
         for verb in command.get_subcommands().filter(|verb| !verb.is_hide_set()) {
             let help = verb.get_after_help().map(ToString::to_string).unwrap_or_default();
             assert!(help.contains(&format!("basis-tasks {}", verb.get_name())), "{}", verb.get_name());
