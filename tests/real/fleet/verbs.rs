@@ -202,6 +202,7 @@ fn tasks_that_wait_for_others_take_no_slot_and_start_by_themselves() {
 
     note("meanwhile", &[]).wait();
     first.verb("wait").exits(3);
+    client.cli(&["report"]).ok().assert_has(&format!("approve {}", first.id));
     first.verb("approve").ok();
 
     // `wait` would wake the batch, and so is not used.

@@ -10,8 +10,8 @@ use super::{LOCAL, TO_WORK_ALONE};
 use crate::{context::Context, exit::Refused};
 
 /// The verbs that need nothing but the log. A verb that is in no list is refused.
-const ANYWHERE: &str = "spawn run develop batch attach send wait status list logs inbox top pause resume cancel \
-    approve deny answer checkpoints show export rm gc mcp worker forward";
+const ANYWHERE: &str = "spawn run develop batch attach send wait report status list logs inbox top pause resume \
+    cancel approve deny answer checkpoints show export rm gc mcp worker forward";
 /// The verbs that read a task's worktree.
 const AT_HOME: [&str; 2] = ["diff", "merge"];
 pub(super) const NO_FLEET: &str = "no fleet is named; set BASIS_TASKS_FLEET_DATABASE and \
