@@ -44,7 +44,19 @@ const QUEUED_MESSAGES: usize = 16;
 /// is written to the spool passes through `mask`.
 ///
 /// How it went is the spool's last report. An error means that the spool cannot be written.
-pub async fn run(
+pub fn run(
+    outside_prompt: &OutsidePrompt,
+    env: &BTreeMap<OsString, OsString>,
+    spool: &Spool,
+    mask: &dyn Fn(&str) -> String,
+    resolve: ResolvePaths<'_>,
+    confine: Option<Confine<'_>>,
+) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(run_prompt(outside_prompt, env, spool, mask, resolve, confine))
+}
+
+async fn run_prompt(
     outside_prompt: &OutsidePrompt,
     env: &BTreeMap<OsString, OsString>,
     spool: &Spool,

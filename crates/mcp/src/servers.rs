@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use basis_tasks_core::{Digest, MCP_PREFIX, McpListing, McpTool, ToolSpec};
-use futures_util::future::join_all;
+use futures_util::future::{LocalBoxFuture, join_all};
 use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Map, Value};
 use tokio::time::timeout;
@@ -19,6 +19,8 @@ use crate::variables::Variables;
 /// The strictest provider's limit.
 const MAX_NAME_BYTES: usize = 64;
 
+/// Its futures are boxed. They would otherwise be part of every agent's memory, and the caller's crate would
+/// compile the whole protocol once more.
 pub struct Servers {
     servers: BTreeMap<String, Server>,
     host: Host,
@@ -66,7 +68,28 @@ impl Servers {
         self.servers.values().flat_map(|server| server.config.secrets(self.host.variables())).collect()
     }
 
-    pub async fn list(&mut self) -> McpListing {
+    pub fn list(&mut self) -> LocalBoxFuture<'_, McpListing> {
+        Box::pin(self.list_all())
+    }
+
+    /// Either way the text is for the model.
+    pub fn call<'a>(
+        &'a mut self,
+        server: &'a str,
+        tool: &'a str,
+        args: Map<String, Value>,
+    ) -> LocalBoxFuture<'a, Result<Output, String>> {
+        Box::pin(self.call_tool(server, tool, args))
+    }
+
+    /// Lets the servers leave in good order. Dropping sends SIGTERM at once.
+    pub fn close(&mut self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async {
+            join_all(self.servers.values_mut().map(Server::disconnect)).await;
+        })
+    }
+
+    async fn list_all(&mut self) -> McpListing {
         let host = &self.host;
         let lists =
             self.servers.iter_mut().map(async |(name, server)| (name, server.list(host).await, server));
@@ -85,8 +108,7 @@ impl Servers {
         listing
     }
 
-    /// Either way the text is for the model.
-    pub async fn call(
+    async fn call_tool(
         &mut self,
         server: &str,
         tool: &str,
@@ -109,11 +131,6 @@ impl Servers {
                 Err(fault(cause) + "\nOutcome unknown: the call may or may not have taken effect.")
             }
         }
-    }
-
-    /// Lets the servers leave in good order. Dropping sends SIGTERM at once.
-    pub async fn close(&mut self) {
-        join_all(self.servers.values_mut().map(Server::disconnect)).await;
     }
 }
 

@@ -66,9 +66,8 @@ impl Bridge {
         let env = BTreeMap::from(env.map(|(name, value)| (name.into(), value.into())));
         let bridge = Self { puppet, reader: spool.reader(0), spool: spool.clone(), folder };
         thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             let resolve = |_: &Path, _: &[PathBuf]| RealPaths::default();
-            runtime.block_on(run(&outside_prompt, &env, &spool, &str::to_owned, &resolve, None))
+            run(&outside_prompt, &env, &spool, &str::to_owned, &resolve, None)
         });
         bridge
     }

@@ -77,6 +77,7 @@ impl RealHandler {
         }
     }
 
+    /// The futures of the rarer effects are boxed, since every agent has room for the largest.
     async fn try_perform(&mut self, effect: Effect, state: &State) -> Result<Event> {
         let began = Instant::now();
         let ended = |call: CallId, result| {
@@ -120,10 +121,10 @@ impl RealHandler {
                 let trace = self.attend(state, folder)?.keepers.settle_trace(folder).await.map_err(lost)?;
                 Event::Inspected { folder, trace }
             }
-            Effect::Children(effect) => self.children.perform(effect, state).await?,
-            Effect::AwaitTasks(_) => crate::dependencies::wait(&*self.store, state).await,
+            Effect::Children(effect) => Box::pin(self.children.perform(effect, state)).await?,
+            Effect::AwaitTasks(_) => Box::pin(crate::dependencies::wait(&*self.store, state)).await,
             Effect::Background(effect) => {
-                self.resources(state)?.keepers.perform(effect, state).await.map_err(lost)?
+                Box::pin(self.resources(state)?.keepers.perform(effect, state)).await.map_err(lost)?
             }
             Effect::EndProcesses => {
                 self.close().await;
@@ -131,7 +132,7 @@ impl RealHandler {
                 let keepers_of = |child| Resources::keepers_to_end(&*self.store, &self.data_dir, &child);
                 let others = children::descendants(&*self.store, state).into_iter().map(keepers_of);
                 let others = others.collect::<Result<Vec<_>>>()?;
-                let outcome = self.resources(state)?.keepers.end_all_with(others).await;
+                let outcome = Box::pin(self.resources(state)?.keepers.end_all_with(others)).await;
                 outcome.map_err(|cause| Error::system("end the task's processes", cause))?;
                 Event::ProcessesEnded
             }
@@ -148,14 +149,16 @@ impl RealHandler {
                 Event::PathsResolved { call, path, real }
             }
             Effect::ScanProtected => {
-                super::protected::scan(state, self.workplace(state)?, &self.data_dir).await
+                Box::pin(super::protected::scan(state, self.workplace(state)?, &self.data_dir)).await
             }
             Effect::ListTools => {
                 check_workdir(state)?;
                 self.resources(state)?.mcp.list(state).await
             }
-            Effect::Outside(effect) => self.external(state, effect).await?,
-            Effect::Files(effect) => crate::tasks::history::perform(effect, state, self.store.clone()).await,
+            Effect::Outside(effect) => Box::pin(self.external(state, effect)).await?,
+            Effect::Files(effect) => {
+                Box::pin(crate::tasks::history::perform(effect, state, self.store.clone())).await
+            }
             other => return Err(Error::refused(format!("internal error: no handler for {other:?}"))),
         })
     }

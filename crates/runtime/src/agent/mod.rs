@@ -42,7 +42,8 @@ pub(crate) fn main(
 ) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|cause| Error::system("start the agent's runtime", cause))?;
-    let outcome = runtime.block_on(work(store, extensions, data_dir, id, may_leave));
+    // Boxed, or each call on the way down would hold a copy on the stack.
+    let outcome = runtime.block_on(Box::pin(work(store, extensions, data_dir, id, may_leave)));
     // A name lookup that hangs must not keep the process.
     runtime.shutdown_background();
     outcome
@@ -115,7 +116,7 @@ async fn work(
             tracing::warn!(task = %id, %error, "blocked on storage");
             store.mark_storage_block(&id, &error.to_string())?;
             drop(journal);
-            handler.notify_storage_block(&id, &error.to_string()).await
+            Box::pin(handler.notify_storage_block(&id, &error.to_string())).await
         }
         Ending::StoreFailed(error) => Err(error.into()),
     }

@@ -42,7 +42,6 @@ pub(crate) fn main(store: &dyn Store, data_dir: &Path, id: &TaskId) -> io::Resul
 
     let (workdir, whole_env) = (env::current_dir()?, env::vars_os().chain(saved.clone()).collect());
     let resolve = |file: &Path, folders: &[PathBuf]| real_paths(&workdir, file, folders, &whole_env);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let confine = sandbox.map(|(sandbox, workdir)| {
         let variables = sandbox_variables(&outside_prompt.agent, &sandbox.tmpdir);
         move |command: &mut Command| {
@@ -54,5 +53,5 @@ pub(crate) fn main(store: &dyn Store, data_dir: &Path, id: &TaskId) -> io::Resul
     });
     let confine = confine.as_ref().map(|confine| -> Confine { confine });
     let mask = |text: &str| mask.text(text);
-    runtime.block_on(basis_tasks_acp::run(&outside_prompt, &saved, &spool, &mask, &resolve, confine))
+    basis_tasks_acp::run(&outside_prompt, &saved, &spool, &mask, &resolve, confine)
 }
