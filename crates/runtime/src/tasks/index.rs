@@ -1,6 +1,6 @@
 //! The index of tasks: a short row for each, which tells a list what it need not read.
 //!
-//! It only selects. What is shown comes from each task's [`Summary`], which is checked against the task's files.
+//! It only selects. What is shown comes from each task's [`Summary`], which is checked against the task's log.
 //! `docs/log-format.md` says when a row is believed.
 
 use std::{
@@ -96,6 +96,7 @@ pub(super) struct Index<'a> {
     /// `None` if another process is updating the index, or it cannot be written.
     writer: Option<Writer>,
     has_changed: bool,
+    is_checked: bool,
 }
 
 struct Writer {
@@ -107,8 +108,16 @@ impl<'a> Index<'a> {
     /// With a row for each task. Call [`check`](Self::check) before relying on more than their order.
     pub fn open(tasks: &'a Tasks, reading: Reading) -> Result<Self> {
         let (header, rows) = Default::default();
-        let mut index =
-            Self { tasks, reading, header, rows, is_in_use: false, writer: None, has_changed: false };
+        let mut index = Self {
+            tasks,
+            reading,
+            header,
+            rows,
+            is_in_use: false,
+            writer: None,
+            has_changed: false,
+            is_checked: false,
+        };
         let files = tasks.store.files();
         if files.is_none_or(|files| !files.index_folder().exists()) {
             index.rows = tasks.store.ids()?.iter().map(|id| Row::unread(bytes_of(id))).collect();
@@ -171,6 +180,7 @@ impl<'a> Index<'a> {
         if !self.is_in_use {
             return;
         }
+        self.is_checked = true;
         let supervisor = match presence(&self.tasks.data_dir) {
             Presence::Running(Some(holder)) if !holder.is_older_release() => {
                 let process = holder.process;
@@ -214,7 +224,10 @@ impl<'a> Index<'a> {
         // The note of a process that still holds the lock may have been cleared, and it will write no other.
         let is_free =
             self.is_in_use && (row.stamp.is_some() || matches!(self.tasks.store.is_locked(&id), Ok(false)));
-        let summary = self.tasks.summary(&id, reading, row.stamp);
+        let is_current = self.is_checked && row.finished().is_some();
+        let quick =
+            row.stamp.filter(|_| is_current).and_then(|it| self.tasks.saved_summary(&id, reading, it));
+        let summary = quick.or_else(|| self.tasks.summary(&id, reading, row.stamp));
         let fresh = summary.as_ref().map_or(Row::unread(row.id), |Summary { status, stamp, .. }| Row {
             id: row.id,
             is_read: true,

@@ -102,7 +102,8 @@ impl Tasks {
             |row: &Row| row.involves_others || row.finished().is_none_or(|it| passes(it, row.updated));
 
         let mut index = Index::open(self, reading)?;
-        if since.is_some() || !filter.states.is_empty() {
+        // Only the newest few are cheaper to look at one by one.
+        if since.is_some() || !filter.states.is_empty() || filter.limit.is_none() {
             index.check();
         }
         let (mut found, mut numbered) = (Vec::new(), BTreeSet::new());
@@ -124,7 +125,8 @@ impl Tasks {
             }
         }
         found.iter_mut().for_each(|status| step_names::number_if_among(status, &numbered));
-        found.sort_by_key(|status| Reverse(status.created));
+        // A status is large, and this moves each only once.
+        found.sort_by_cached_key(|status| Reverse(status.created));
         found.truncate(limit);
         Ok(found)
     }

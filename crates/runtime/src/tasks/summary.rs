@@ -38,6 +38,14 @@ pub(super) struct Summary {
     pub stamp: Option<Stamp>,
 }
 
+impl Summary {
+    fn at_rest(saved: (TaskReport, Details), paths: Paths, reading: Reading, stamp: Option<Stamp>) -> Self {
+        let (report, details) = saved;
+        let places = Places::at_rest(&report, paths, reading.supervisor_pid);
+        Self { status: Status { report, places }, details, stamp }
+    }
+}
+
 /// What lists and reports need beyond the status.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Details {
@@ -78,6 +86,13 @@ pub(super) struct Reading {
 }
 
 impl Tasks {
+    /// For a finished task that is known to have had no mail since it got `stamp`. It looks only at the log.
+    pub(super) fn saved_summary(&self, id: &TaskId, reading: Reading, stamp: Stamp) -> Option<Summary> {
+        let paths = self.store.paths(id);
+        let saved = load(&paths, &paths.log.metadata().ok()?, reading)?;
+        Some(Summary::at_rest(saved, paths, reading, Some(stamp)))
+    }
+
     /// `None` if the task has been removed. `known` is the stamp of an earlier summary.
     pub(super) fn summary(&self, id: &TaskId, reading: Reading, known: Option<Stamp>) -> Option<Summary> {
         let paths = self.store.paths(id);
@@ -86,9 +101,8 @@ impl Tasks {
         let stamp = log.as_ref().and_then(|log| Stamp::with_log(log, &paths));
         let log = log.filter(|_| (stamp.is_some() && stamp == known) || is_quiet(&paths));
         let log = log.filter(|_| matches!(self.store.storage_block(id), Ok(None)));
-        if let Some((report, details)) = log.as_ref().and_then(|log| load(&paths, log, reading)) {
-            let places = Places::at_rest(&report, paths, reading.supervisor_pid);
-            return Some(Summary { status: Status { report, places }, details, stamp });
+        if let Some(saved) = log.as_ref().and_then(|log| load(&paths, log, reading)) {
+            return Some(Summary::at_rest(saved, paths, reading, stamp));
         }
 
         let (mut status, state) = match self.look(id, reading.supervisor_pid) {
