@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use basis_tasks_core::{
-    BlockKind, Event, Outcome, Purpose, Record, Remedy, Span, Stop, Subject, calls_of, text_of,
+    BlockKind, Event, Outcome, Purpose, Record, Remedy, Span, Stop, Subject, calls_of,
+    schedule::MAX_FAILURES, text_of,
 };
 
 use super::{Case, Verdict, usage_of};
@@ -171,7 +172,8 @@ pub fn remedies_are_tried_once(case: &Case<'_>) -> Verdict {
     Ok(())
 }
 
-/// The notify command is run to its end after each block, and after the last outcome.
+/// The notify command is run to its end after each block, and after the last outcome, unless it is cut
+/// off so often that it is given up.
 pub fn blocks_and_ends_are_told(case: &Case<'_>) -> Verdict {
     if case.settings.notify.is_none() || case.events().any(|event| *event == Event::Cancelled) {
         return Ok(());
@@ -194,6 +196,10 @@ pub fn blocks_and_ends_are_told(case: &Case<'_>) -> Verdict {
         }
     }
     let Some(due) = due else { return Ok(()) };
+    let is_cut_off = |event: &&Event| matches!(event, Event::CommandDropped { .. });
+    if case.events().skip(due as usize).filter(is_cut_off).count() >= MAX_FAILURES as usize {
+        return Ok(());
+    }
     let mut notices = case.ledger.executions.iter().filter(|it| it.task == *case.task && it.input.is_some());
     require!(notices.any(|it| it.folder > due && it.exit.is_some()), "nobody was told of record {due}");
     Ok(())
