@@ -1,8 +1,7 @@
 #!/usr/bin/env python3
-"""Rewrites crates/cli/hot-code.ld with the functions that ordinary tasks run. Needs valgrind.
+"""Rewrites crates/cli/hot-code.ld with the functions that ordinary tasks run.
 
-Usage: cargo rustc --release -p basis-tasks-cli --bin basis-tasks -- -C strip=none
-       scripts/order_code.py target/release/basis-tasks
+Run it on x86-64 Linux after a change of compiler, dependencies or profile. Needs valgrind and nm.
 """
 
 import json
@@ -16,7 +15,8 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-SCRIPT = Path(__file__).resolve().parent.parent / "crates/cli/hot-code.ld"
+ROOT = Path(__file__).resolve().parent.parent
+SCRIPT = ROOT / "crates/cli/hot-code.ld"
 HEADER = "/* Written by scripts/order_code.py. build.rs says why. */\n"
 OWN_PROGRAM = b"/proc/self/exe"
 WORKFLOW = '[steps.a]\nrun = "true"\n[steps.b]\nrun = "true"\nneeds = ["a"]\n'
@@ -90,26 +90,54 @@ def profile(binary: Path, folder: Path) -> None:
         time.sleep(0.1)
 
 
-def pattern(symbol: str) -> str:
-    """Without the hashes, which change from build to build."""
-    return re.sub(r"17h[0-9a-f]{16}E.*|(?<=Cs)[0-9A-Za-z]+_|\.\d+$|\.llvm\..*", "*", symbol)
+def build(link_map: Path) -> Path:
+    """The release binary with its symbols. Flags given here leave their names as they are."""
+    flags = ["-C", "strip=none", "-C", f"link-arg=-Wl,-Map={link_map}"]
+    cargo = ["cargo", "rustc", "--release", "--locked", "-p", "basis-tasks-cli", "--", *flags]
+    subprocess.run(cargo, cwd=ROOT, check=True)
+    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/basis-tasks"
+
+
+def sections_by_symbol(binary: Path, link_map: Path) -> dict[str, str]:
+    """A section may bear the name of another function with the same code, or be marked as unlikely."""
+    rows = re.findall(r"^ *(\w+) .*:\((\.text\.[\w.$]+)\)$", link_map.read_text(), re.MULTILINE)
+    section_at = {int(address, 16): section for address, section in rows}
+    listing = subprocess.check_output(["nm", "--defined-only", binary], text=True)
+    symbols = ((int(line.split()[0], 16), line.split()[2]) for line in listing.splitlines())
+    return {symbol: section_at[address] for address, symbol in symbols if address in section_at}
+
+
+def pattern(section: str) -> str:
+    """Without the hashes, which change with the compiler, the dependencies and the profile."""
+    return re.sub(r"17h[0-9a-f]{16}E.*|(?<=Cs)[0-9A-Za-z]+_|\.\d+$|\.llvm\..*", "*", section)
 
 
 def main() -> None:
     folder = Path(f"/tmp/{os.getpid():07}")
     folder.mkdir(mode=0o700)
     try:
-        profile(Path(sys.argv[1]), folder)
-        profiles = "".join(file.read_text() for file in folder.glob("*.calls"))
+        binary = build(folder / "map")
+        sections = sections_by_symbol(binary, folder / "map")
+        profile(binary, folder)
+        profiles = [file.read_text() for file in folder.glob("*.calls")]
     finally:
         shutil.rmtree(folder)
-    symbols = re.findall(r"^c?fn=\(\d+\) (_(?:ZN|R)[\w.$]+)", profiles, re.MULTILINE)
-    if not symbols:
-        sys.exit("the binary has no symbols; build it with `-C strip=none`")
-    lines = "".join(f".text.{name}\n" for name in sorted(set(map(pattern, symbols))))
-    SCRIPT.write_text(
-        f"{HEADER}SECTIONS {{ .text.hot : {{ *(\n{lines}) }} }} INSERT BEFORE .text;\n"
-    )
+
+    def run_by(command: str) -> set[str]:
+        text = "".join(it for it in profiles if re.search(f"^cmd:.*{command}", it, re.MULTILINE))
+        symbols = re.findall(r"^c?fn=\(\d+\) ([\w.$]+)", text, re.MULTILINE)
+        return {sections[symbol] for symbol in symbols if symbol in sections}
+
+    resident, hot = run_by("__(agent|keeper|supervisor)"), run_by("")
+    if not resident:
+        sys.exit("no function was found; the map of the link must be lld's")
+    # A pattern lasts longer than a name, but that of a generic function matches all its instances.
+    too_wide = {pattern(section) for section in set(sections.values()) - hot}
+    first = {it if pattern(it) in too_wide else pattern(it) for it in resident}
+    # A verb ends soon, so its generic functions are not worth their many names.
+    second = {pattern(section) for section in hot} - too_wide - first
+    groups = "".join("*(\n" + "\n".join(sorted(group)) + "\n)\n" for group in (first, second))
+    SCRIPT.write_text(f"{HEADER}SECTIONS {{ .text.hot : {{\n{groups}}} }} INSERT BEFORE .text;\n")
 
 
 if __name__ == "__main__":
