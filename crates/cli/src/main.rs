@@ -9,9 +9,9 @@ mod verbs;
 mod view;
 mod waiting;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
+use clap::{ArgMatches, Args, Command, CommandFactory, FromArgMatches, Parser};
 
 use crate::{
     context::Context,
@@ -40,6 +40,12 @@ Exit codes:
 struct Cli {
     #[command(subcommand)]
     verb: Verb,
+    #[command(flatten)]
+    global: GlobalFlags,
+}
+
+#[derive(Args)]
+struct GlobalFlags {
     /// Print the result as JSON
     #[arg(long, global = true, help_heading = "For every verb")]
     json: bool,
@@ -57,17 +63,13 @@ fn main() -> ExitCode {
 
 /// Text that starts like a Markdown list is no flag, so it needs no `--` before it.
 fn parse() -> ArgMatches {
-    let read = |args: &[std::ffi::OsString]| {
-        let mut command = fleet::with_flags(Cli::command());
-        // Only the verb that is named gets built, which saves a third of the start. Help and aliases need all.
-        if args.get(1).and_then(|verb| command.find_subcommand(verb)).is_none() {
-            command.build();
-        }
-        command.try_get_matches_from(args)
-    };
+    let read = |args: &[OsString]| fleet::with_flags(Cli::command()).try_get_matches_from(args);
     let mut args: Vec<_> = std::env::args_os().collect();
     // Bad usage leaves no parsed flag to ask.
     render::output::set_json_errors(args.iter().take_while(|arg| *arg != "--").any(|arg| arg == "--json"));
+    if let Some(matches) = parse_frequent_verb(&args) {
+        return matches;
+    }
     read(&args).unwrap_or_else(|error| {
         let Some(at) = input::dashed_text(&args) else { exit::for_usage(&error) };
         let text = args.remove(at);
@@ -76,10 +78,17 @@ fn parse() -> ArgMatches {
     })
 }
 
+/// Builds the flags of that verb alone, since those of all take half a millisecond. Help and errors need all.
+fn parse_frequent_verb(args: &[OsString]) -> Option<ArgMatches> {
+    let command =
+        GlobalFlags::augment_args(Command::new("basis-tasks")).subcommand(Verb::frequent(args.get(1)?)?);
+    fleet::with_flags(command).try_get_matches_from(args).ok()
+}
+
 fn run(matches: &ArgMatches) -> anyhow::Result<Exit> {
-    let cli = Cli::from_arg_matches(matches)?;
-    render::output::set_json_errors(cli.json);
-    let mut context = Context::open(cli.data_dir.as_deref(), cli.json)?;
+    let Cli { verb, global } = Cli::from_arg_matches(matches)?;
+    render::output::set_json_errors(global.json);
+    let mut context = Context::open(global.data_dir.as_deref(), global.json)?;
     fleet::join(&mut context, matches)?;
-    cli.verb.run(&context)
+    verb.run(&context)
 }

@@ -33,12 +33,14 @@ mod top;
 mod verify;
 mod wait;
 
+use std::ffi::OsStr;
+
+use clap::{Args, Command};
+
 use crate::{context::Context, exit::Exit};
 
 /// In the order of the help.
 #[derive(clap::Subcommand)]
-// A fleet adds flags after a verb's own, so those must be there from the start.
-#[cfg_attr(not(feature = "fleet"), command(defer = true))]
 pub enum Verb {
     Spawn(spawn::Args),
     Attach(attach::Args),
@@ -81,6 +83,18 @@ pub enum Verb {
 }
 
 impl Verb {
+    /// The verb of this name, if it is one that scripts call in a loop.
+    pub fn frequent(name: &OsStr) -> Option<Command> {
+        Some(match name.to_str()? {
+            "spawn" => spawn::Args::augment_args(Command::new("spawn")),
+            "send" => send::Args::augment_args(Command::new("send")),
+            "wait" => wait::Args::augment_args(Command::new("wait")),
+            "status" => status::Args::augment_args(Command::new("status")),
+            "list" => list::Args::augment_args(Command::new("list")),
+            _ => return None,
+        })
+    }
+
     pub fn run(self, context: &Context) -> anyhow::Result<Exit> {
         match self {
             Self::Spawn(args) => args.run(context),
@@ -130,9 +144,7 @@ mod tests {
 
     #[test]
     fn every_verb_is_well_formed_and_has_an_example() {
-        let mut command =
-            Verb::augment_subcommands(Command::new("basis-tasks").disable_help_subcommand(true));
-        command.build();
+        let command = Verb::augment_subcommands(Command::new("basis-tasks"));
         for verb in command.get_subcommands().filter(|verb| !verb.is_hide_set()) {
             let help = verb.get_after_help().map(ToString::to_string).unwrap_or_default();
             assert!(help.contains(&format!("basis-tasks {}", verb.get_name())), "{}", verb.get_name());

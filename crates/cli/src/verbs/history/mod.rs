@@ -14,7 +14,6 @@ use basis_tasks_runtime::{Seq, Status, TaskId, TaskState};
 use crate::{context::Context, exit::Exit, render::output, waiting::advice};
 
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     Checkpoints(checkpoints::Args),
     Show(show::Args),

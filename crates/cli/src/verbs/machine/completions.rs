@@ -49,15 +49,14 @@ impl Args {
 
 /// What clap makes of the arguments, with tasks added where a verb takes one.
 fn script(shell: Shell) -> String {
-    let mut built = Cli::command();
-    built.build();
+    let mut command = Cli::command();
     let takes_a_task =
         |verb: &&Command| verb.get_positionals().any(|arg| matches!(arg.get_id().as_str(), "task" | "tasks"));
     let verbs: Vec<_> =
-        built.get_subcommands().filter(takes_a_task).map(|verb| verb.get_name().to_owned()).collect();
-    let generate = |shell, name| {
+        command.get_subcommands().filter(takes_a_task).map(|verb| verb.get_name().to_owned()).collect();
+    let mut generate = |shell, name| {
         let mut script = Vec::new();
-        clap_complete::generate::<clap_complete::Shell, _>(shell, &mut Cli::command(), name, &mut script);
+        clap_complete::generate::<clap_complete::Shell, _>(shell, &mut command, name, &mut script);
         String::from_utf8_lossy(&script).into_owned()
     };
     match shell {

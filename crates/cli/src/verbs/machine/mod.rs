@@ -10,7 +10,6 @@ pub use service::warn_if_no_service;
 use crate::{context::Context, exit::Exit};
 
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     Doctor(doctor::Args),
     Service(service::Args),
