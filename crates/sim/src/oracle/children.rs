@@ -1,11 +1,15 @@
 //! A call of `spawn_task` makes one child, and tells only what that child did.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use basis_tasks_core::{CallId, Event, Outcome, Record, TaskId, calls_of, children::SPAWN_TASK};
+use basis_tasks_core::{
+    CallId, CallResult, Event, Outcome, Record, TaskId, ToolCall, calls_of, children::SPAWN_TASK,
+};
 
 use super::{Verdict, workflow::keeps_step_budget};
 use crate::{Tally, ledger::Token};
+
+const ANSWERED: &str = " answered:\n";
 
 /// `logs` holds every task's. A child's title has the token of the call that made it.
 pub fn judge(root: &TaskId, logs: &BTreeMap<TaskId, Vec<Record>>, tally: &mut Tally) -> Verdict {
@@ -25,15 +29,14 @@ pub fn judge(root: &TaskId, logs: &BTreeMap<TaskId, Vec<Record>>, tally: &mut Ta
                         .zip(calls_of(&reply.parts))
                         .filter(|(_, call)| call.name == SPAWN_TASK),
                 ),
-                Event::CallEnded(result) if !result.is_error => {
-                    let Some(call) = calls.get(&result.call) else { continue };
-                    let child = made_by.get(&Token::find(&call.arguments));
-                    let child =
-                        child.ok_or(format!("children: record {seq} tells of one that is not there"))?;
-                    require!(result.text.contains(child.as_str()), "children: record {seq} names another");
-                    if let Some((_, answer)) = result.text.split_once("answered:\n") {
-                        let is_true = answers(&logs[*child]).contains(answer);
-                        require!(is_true, "promise 3: record {seq} has an answer that {child} never gave");
+                Event::CallEnded(result) if let Some(call) = calls.get(&result.call) => {
+                    let child = made_by.get(&Token::find(&call.arguments)).map(|id| (*id, &logs[*id][..]));
+                    require!(
+                        is_true(result, call, child),
+                        "promise 3: record {seq} tells {:?}, and that is not what happened",
+                        result.text
+                    );
+                    if result.text.contains(ANSWERED) {
                         tally.add("child: its answer was collected");
                     }
                 }
@@ -44,10 +47,28 @@ pub fn judge(root: &TaskId, logs: &BTreeMap<TaskId, Vec<Record>>, tally: &mut Ta
     keeps_step_budget(root, logs)
 }
 
-fn answers(log: &[Record]) -> BTreeSet<&str> {
-    let answers = log.iter().filter_map(|record| match &record.event {
-        Event::TurnEnded { outcome: Outcome::Answered(answer), .. } => Some(&**answer),
-        _ => None,
-    });
-    answers.collect()
+/// `child` is the one that the call made, with its log.
+fn is_true(result: &CallResult, call: &ToolCall, child: Option<(&TaskId, &[Record])>) -> bool {
+    let Some((id, log)) = child else { return result.is_error };
+    let mut events = log.iter().map(|record| &record.event);
+    let rest = result.text.strip_prefix(&format!("Task {id}")).unwrap_or_default();
+    if let Some(answer) = rest.strip_prefix(ANSWERED) {
+        let outcome = Outcome::Answered(answer.into());
+        !result.is_error
+            && events.any(|event| matches!(event, Event::TurnEnded { outcome: it, .. } if *it == outcome))
+    } else if rest.starts_with(" failed") {
+        result.is_error && events.any(is_failure)
+    } else if result.is_error {
+        // The call was cut short, which says nothing of the child.
+        true
+    } else {
+        call.shown_arguments()["wait"] == false && result.text.starts_with(&format!("Started task {id}"))
+    }
+}
+
+fn is_failure(event: &Event) -> bool {
+    match event {
+        Event::TurnEnded { outcome, .. } => !outcome.is_answer(),
+        event => matches!(event, Event::Withdrawn { .. } | Event::Cancelled),
+    }
 }

@@ -187,7 +187,9 @@ pub fn keeps_step_budget(root: &TaskId, logs: &BTreeMap<TaskId, Vec<Record>>) ->
         _ => None,
     };
     let Some(highest) = logs[root].iter().filter_map(budget).max() else { return Ok(()) };
-    let replies = logs.values().flatten().filter_map(|record| usage_of(&record.event)).count() as u64;
+    // A broken attempt is paid for, but is no step.
+    let is_reply = |event: &Event| usage_of(event).is_some() && !matches!(event, Event::ModelFailed(_));
+    let replies = logs.values().flatten().filter(|record| is_reply(&record.event)).count() as u64;
     require!(
         replies < highest.saturating_add(logs.len() as u64),
         "budgets: {replies} replies drew on a budget of {highest}"
