@@ -230,7 +230,7 @@ impl Item {
         quote.extend(entry.files_error.clone());
         Self {
             label: label(entry),
-            facts: facts.into_iter().flatten().collect::<Vec<_>>().join(" · "),
+            facts: facts.into_iter().flatten().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(" · "),
             quote,
             commands: whole.into_iter().chain(entry.advice.iter().take(2).map(Advice::to_string)).collect(),
         }
