@@ -99,7 +99,7 @@ def build(link_map: Path) -> Path:
 
 
 def sections_by_symbol(binary: Path, link_map: Path) -> dict[str, str]:
-    """A section may bear the name of another function with the same code, or be marked as unlikely."""
+    """A section may be named after another function with the same code, or as unlikely."""
     rows = re.findall(r"^ *(\w+) .*:\((\.text\.[\w.$]+)\)$", link_map.read_text(), re.MULTILINE)
     section_at = {int(address, 16): section for address, section in rows}
     listing = subprocess.check_output(["nm", "--defined-only", binary], text=True)

@@ -16,7 +16,7 @@ fn main() {
     link("-Wl,--whole-archive,-l:libgcc_eh.a,--no-whole-archive");
 
     // The kernel maps code in blocks of 64 KiB or more, so scattered functions bring in most of the binary.
-    // This script puts those that every task runs side by side. A name that is out of date does no harm.
+    // This script puts those that every task runs side by side. A name that is out of date only costs memory.
     // Not every linker reads such a script, so it is left out for one that the user has chosen.
     let flags = variable("CARGO_ENCODED_RUSTFLAGS");
     let has_own_linker = !variable("RUSTC_LINKER").is_empty() || flags.contains("link");

@@ -86,7 +86,7 @@ pub(super) struct Reading {
 }
 
 impl Tasks {
-    /// For a finished task that is known to have had no mail since it got `stamp`. It looks only at the log.
+    /// For a finished task whose row in the index is believed. It looks at the log, and not for mail.
     pub(super) fn saved_summary(&self, id: &TaskId, reading: Reading, stamp: Stamp) -> Option<Summary> {
         let paths = self.store.paths(id);
         let saved = load(&paths, &paths.log.metadata().ok()?, reading)?;
