@@ -201,6 +201,8 @@ fn a_fork_or_a_rewind_leaves_the_agent_s_own_conversation_behind() {
             .assert_has("Built")
             .assert_has("blue")
             .assert_lacks("Painted");
+        // Left unanswered, it would be started again, and be taken for the next task's.
+        agent.answer("Done");
     }
 }
 
