@@ -53,35 +53,26 @@ pub fn run(
     confine: Option<Confine<'_>>,
 ) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(run_prompt(outside_prompt, env, spool, mask, resolve, confine))
-}
-
-async fn run_prompt(
-    outside_prompt: &OutsidePrompt,
-    env: &BTreeMap<OsString, OsString>,
-    spool: &Spool,
-    mask: &dyn Fn(&str) -> String,
-    resolve: ResolvePaths<'_>,
-    confine: Option<Confine<'_>>,
-) -> io::Result<()> {
-    let transcript = Transcript::new(Rules { outside_prompt, resolve }, spool.writer(mask)?);
-    let (sender, messages) = mpsc::channel(QUEUED_MESSAGES);
-    let setup = Setup::new(outside_prompt, env, confine);
-    let mut bridge = Bridge {
-        outside_prompt,
-        setup: &setup,
-        spool,
-        transcript,
-        messages,
-        waiting: Vec::new(),
-        replay: Replay::default(),
-        meter: Meter::default(),
-        session: None,
-        last_heard: Instant::now(),
-        cancelled_at: None,
-    };
-    let end = bridge.run(sender).await;
-    bridge.finish(end)
+    runtime.block_on(async {
+        let transcript = Transcript::new(Rules { outside_prompt, resolve }, spool.writer(mask)?);
+        let (sender, messages) = mpsc::channel(QUEUED_MESSAGES);
+        let setup = Setup::new(outside_prompt, env, confine);
+        let mut bridge = Bridge {
+            outside_prompt,
+            setup: &setup,
+            spool,
+            transcript,
+            messages,
+            waiting: Vec::new(),
+            replay: Replay::default(),
+            meter: Meter::default(),
+            session: None,
+            last_heard: Instant::now(),
+            cancelled_at: None,
+        };
+        let end = bridge.run(sender).await;
+        bridge.finish(end)
+    })
 }
 
 #[allow(clippy::large_enum_variant, reason = "both are large, and few are queued")]
